@@ -1,0 +1,1 @@
+"""Long-tailed video classification with generated clips."""

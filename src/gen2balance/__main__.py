@@ -1,0 +1,5 @@
+import sys
+
+from gen2balance.cli import main
+
+sys.exit(main())

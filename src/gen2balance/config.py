@@ -1,0 +1,299 @@
+"""Every setting of params.yaml, with its type, default and meaning."""
+
+import copy
+import difflib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
+
+from gen2balance.errors import UserError, bullets
+from gen2balance.files import read_yaml
+
+MAX_B = 100_000
+WAN = "Wan-AI/Wan2.1-T2V-14B-Diffusers"
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fill = Annotated[int, Field(ge=0, le=MAX_B)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
+Tier = Literal["naive", "diversity", "profile", "exemplars"]
+Preset = Literal["paper", "fast", "24gb"]
+
+
+def doc(default: Any, meaning: str) -> Any:
+    return Field(default, description=meaning)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if values is None:
+            return {}
+        if isinstance(values, dict) and (unknown := [str(key) for key in values if key not in cls.model_fields]):
+            raise ValueError("; ".join(f"unknown key `{key}`: {cls._suggest(key)}" for key in unknown))
+        return values
+
+    @classmethod
+    def _suggest(cls, key: str) -> str:
+        known = {}
+        for name, field in cls.model_fields.items():
+            if isinstance(field.default, Section):
+                known |= {inner: f"{name}.{inner}" for inner in type(field.default).model_fields}
+        known |= {name.lower(): name for name in cls.model_fields}
+        close = difflib.get_close_matches(key.lower(), known, n=1)
+        return f"did you mean `{known[close[0]]}`?" if close else f"the keys are {', '.join(cls.model_fields)}"
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and kind is not bool:
+            raise ValueError("true and false are not allowed here")
+        if isinstance(value, str) and typing.get_origin(kind) is Literal:
+            return value.strip().lower()
+        if isinstance(value, str | int) and typing.get_origin(kind) is list:
+            return [part.strip() for part in str(value).split(",")]
+        return value
+
+
+class Dataset(Section):
+    name: str = doc("videos", "Names the collections of generated clips. A new name starts them afresh.")
+    benchmark: Literal["none", "k100-lt", "ucf-lt", "rareact"] = doc("none", "Takes its classes, counts and groups.")
+    train: str | None = doc(None, "A folder with a subfolder for each class, or a list file.")
+    test: str | None = doc(None, "The same. null holds a fifth of the training videos out.")
+    full: str | None = doc(None, "The training set before it was cut to a long tail, for the ce-full row.")
+    root: str | None = doc(None, "Where a list's paths start. null means the list's own folder.")
+    classes: str | None = doc(None, "Names for numeric labels, if they do not lie beside the list.")
+    skip_unreadable: bool = doc(False, "Leave out unreadable and missing videos instead of stopping.")
+    ratio: Annotated[float, Field(ge=1)] | None = doc(None, "Cut to a long tail with this largest/smallest ratio.")
+    popularity: str | None = doc(None, "Captions or a class,count table: the least mentioned classes become rare.")
+    validation: Annotated[float, Field(ge=0, lt=1)] = doc(0.0, "Score on this share of train, never on test.")
+    seed: Whole = doc(0, "Seeds the splits above.")
+
+
+class Prompts(Section):
+    writer: Literal["gemini", "openai", "local", "template"] = doc("gemini", "gemini, openai, local or template.")
+    model: str = doc("gemini-3.8-flash", "The writer's model. Changing it keeps the prompts already written.")
+    tier: Tier = doc("exemplars", "naive, diversity, profile or exemplars.")
+    send_videos: bool = doc(False, "Whether five training clips a class may leave this machine.")
+    label: str = doc("", "A new label starts new prompts, and so new clips.")
+    base_url: str | None = doc(None, "The server of the openai writer, or a proxy for Gemini.")
+    concurrency: Annotated[int, Field(ge=1, le=256)] = doc(16, "Requests in flight.")
+    requests_per_minute: Positive = doc(900, "The writer's rate limit.")
+    timeout: Positive = doc(300, "Seconds to wait for a reply.")
+
+
+class Generator(Section):
+    backend: Literal["diffusers", "stills", "pool", "sketch"] = doc("diffusers", "diffusers, stills, pool or sketch.")
+    model: str = doc(WAN, "A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.")
+    preset: Preset = doc("paper", "paper, fast or 24gb.")
+    pool: str | None = doc(None, "A folder of class folders, for the pool backend.")
+    label: str = doc("", "A new label starts new clips from the same prompts.")
+    seed: Whole = doc(0, "Mixed into the seed of each clip not yet made.")
+    width: Count | None = doc(None, "null, here and below, takes the preset's value.")
+    height: Count | None = None
+    frames: Count | None = None
+    fps: Count | None = None
+    steps: Count | None = None
+    guidance: Amount | None = None
+    shift: Positive | None = None
+    negative_prompt: str | None = None
+    lora: str | None = doc(None, "A safetensors file, or OWNER/REPO/FILE on the hub.")
+
+
+class Backbone(Section):
+    model: str = doc("MCG-NJU/videomae-base", "A hub id or a folder: VideoMAE, V-JEPA 2, DINOv2 or ViT.")
+    frames: Annotated[int, Field(ge=1, le=128)] = doc(16, "Frames in a view.")
+    size: Annotated[int, Field(ge=8, le=1024)] = doc(224, "Side of a view in pixels. VideoMAE keeps its own.")
+    layers: Count | None = doc(None, "Keep only the first blocks. null keeps all.")
+
+
+class Video(Section):
+    reader: Literal["pyav", "decord"] = doc("pyav", "pyav or decord.")
+    sampling: Literal["time", "stride"] = doc("time", "time counts the stride at 30 fps; stride, in a file's frames.")
+    stride: Count = doc(4, "Distance between the frames of a view.")
+
+
+class Augment(Section):
+    operations: Annotated[int, Field(ge=0, le=15)] = doc(4, "RandAugment draws, each applied half the time.")
+    magnitude: Annotated[float, Field(ge=0, le=10)] = doc(7, "RandAugment strength, of 10.")
+    min_area: Annotated[float, Field(gt=0, le=1)] = doc(0.08, "Smallest share of the frame that a crop keeps.")
+    flip: Share = doc(0.5, "Chance of a mirror image. Use 0 if left and right are different classes.")
+    erase: Share = doc(0.25, "Chance of a box of noise.")
+
+
+class Train(Section):
+    mode: Literal["cached", "exact"] = doc("cached", "cached trains on stored tokens; exact, on fresh pixels.")
+    epochs: Count = doc(100, "Stage 1.")
+    stage2_epochs: Count = doc(35, "Stage 2.")
+    batch_size: Count = doc(84, "Clips in a step.")
+    lr: Positive = doc(5e-3, "Base rate of stage 1. The peak is lr x batch_size / 256.")
+    stage2_lr: Positive = doc(5e-4, "Base rate of stage 2.")
+    warmup_epochs: Whole = 5
+    weight_decay: Amount = 0.05
+    layer_decay: Share = doc(0.75, "The last block's rate, as a share of the head's.")
+    drop_path: Annotated[float, Field(ge=0, lt=1)] = doc(0.1, "In the last block; it falls to 0 in the first.")
+    repeats: Annotated[int, Field(ge=1, le=16)] = doc(2, "Views of each clip in an exact step.")
+    label_smoothing: Share = 0.0
+    mixup: Amount = doc(0.0, "Beta parameter of mixup on pooled features. 0 is off.")
+    precision: Literal["auto", "bf16", "fp32"] = doc("auto", "auto takes bf16 where the hardware has it.")
+
+
+class Cache(Section):
+    class_views: Count = doc(128, "Views that a class's clips share, so rare clips get many.")
+    min_views: Count = doc(2, "For each clip.")
+    max_views: Annotated[int, Field(ge=1, le=256)] = 16
+    stored_tokens: Annotated[float, Field(gt=0, le=1)] = doc(0.25, "Share of a view's tokens kept on disk.")
+    step_tokens: Annotated[float, Field(gt=0, le=1)] = doc(0.125, "Share of a view's tokens drawn for a step.")
+    disk_gb: Positive = doc(100, "A row whose views need more stops before it starts.")
+    memory_gb: Amount = doc(2, "On a CPU, views that fit in this stay in memory. A GPU gives half of its own.")
+
+
+class Evaluation(Section):
+    temporal_views: Annotated[int, Field(ge=1, le=32)] = 5
+    spatial_views: Annotated[int, Field(ge=1, le=8)] = 3
+
+
+class Scoring(Section):
+    image_model: str = doc("facebook/dinov2-small", "Compares clips with clips, for the filter and the leak check.")
+    text_model: str = doc("google/siglip-base-patch16-224", "SigLIP, CLIP or X-CLIP. Compares clips with class names.")
+    i3d: str | None = doc(None, "The I3D TorchScript file, for FVD.")
+    i3d_sha256: str | None = doc(None, "Its hash. The file holds code, and runs only if this matches.")
+    viclip: str | None = doc(None, "A ViCLIP model folder, for the ViCLIP score.")
+    run_viclip_code: bool = doc(False, "Agree to run the code in that folder.")
+
+
+class Filter(Section):
+    action: Literal["none", "drop", "weight"] = doc("none", "What to do with poor generated clips.")
+    threshold: Share = doc(0.5, "A clip is poor if its quality is below this.")
+    refill: Share = doc(0.0, "Share of extra clips to make, to stand in for those dropped.")
+    text_weight: Share = doc(0.0, "The say of scoring.text_model in quality; the real clips have the rest.")
+
+
+class Studies(Section):
+    classes: Count | list[str] = doc(10, "Classes of table6, writers and presets: their names, or how many.")
+    scaling: list[Fill] = doc([0, 50, 100, 200, 330, 500, 750, 990], "Values of B in the scaling table.")
+    presets: list[Preset] = doc(["paper", "fast"], "Rows of the presets table.")
+    stills_model: str = doc("Qwen/Qwen-Image", "The text-to-image model of table4.")
+    held_back: Count = doc(5, "Generated clips a class that the forgetting table tests on.")
+    writers: dict[Name, dict[str, Any]] = doc(
+        {"template": {"writer": "template"}}, "Further rows of the writers table: name, then `prompts` keys."
+    )
+    backbones: dict[Name, dict[str, Any]] = doc(
+        {"vjepa2": {"model": "facebook/vjepa2-vitl-fpc64-256", "size": 256}},
+        "Further rows of the backbones table: name, then `backbone` keys.",
+    )
+
+
+class Stage(Section):
+    """One run of the training loop. docs/extending.md explains each field."""
+
+    data: Literal["real", "filled", "generated", "repeated", "full"] = "real"
+    sampler: Literal["shuffle", "balanced"] = "shuffle"
+    loss: str = "ce"
+    prior: Literal["real", "seen"] = "real"
+    layers: Literal["top", "head"] = "top"
+    head: Literal["keep", "reset", "etf"] = "keep"
+    mix: Literal["none", "lmr", "synaug"] = "none"
+    schedule: Literal["stage1", "stage2", "both", "probe"] = "stage1"
+    epochs: Count | None = None
+    lr: Positive | None = None
+    warmup_epochs: Whole | None = None
+    smoothing: Share | None = None
+    doubt: Share = 0.0
+    feature_penalty: Amount = 0.0
+
+
+class Method(Section):
+    stages: list[Stage] = Field(min_length=1)
+    adjust: Literal["none", "additive", "multiplicative"] = "none"
+    tau: Amount = 1.0
+
+
+class OwnRow(Section):
+    method: str = "gen2balance"
+    set: dict[str, Any] = {}
+
+
+class Settings(Section):
+    B: Fill | None = doc(330, "Clips that a class is filled to. null means the largest class.")
+    seeds: list[Whole] = Field([0], min_length=1, description="Training seeds. Tables show the mean and spread.")
+    tables: list[Name] = Field(["table5"], min_length=1, description="What `dvc repro` and `dvc exp run` build.")
+    max_gpu_hours: Amount = doc(100, "A run that would generate for longer stops and shows its plan.")
+    executor: Literal["local", "slurm"] = doc("local", "How DVC's stages run Snakemake: local or slurm.")
+    store: str | None = doc(None, "Where prompts, clips and checkpoints live. null means inside the git directory.")
+    dataset: Dataset = Dataset()
+    prompts: Prompts = Prompts()
+    generator: Generator = Generator()
+    backbone: Backbone = Backbone()
+    video: Video = Video()
+    augment: Augment = Augment()
+    train: Train = Train()
+    cache: Cache = Cache()
+    evaluation: Evaluation = Evaluation()
+    scoring: Scoring = Scoring()
+    filter: Filter = Filter()
+    studies: Studies = Studies()
+    methods: dict[Name, Method] = doc({}, "Your own methods: name, then `stages`.")
+    rows: dict[Name, dict[Name, OwnRow]] = doc({}, "Your own rows: table, row, then `method` and `set`.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("seeds: a seed is listed twice")
+        if self.cache.step_tokens > self.cache.stored_tokens:
+            raise ValueError("cache.step_tokens cannot exceed cache.stored_tokens")
+        if self.cache.min_views > self.cache.max_views:
+            raise ValueError("cache.min_views cannot exceed cache.max_views")
+        return self
+
+    def changed(self, overrides: Mapping[str, Any]) -> "Settings":
+        """These settings with some dotted keys set."""
+        if not overrides:
+            return self
+        values = self.model_dump()
+        for key, value in overrides.items():
+            _assign(values, key, copy.deepcopy(value))
+        return validated(values)
+
+
+def _assign(values: dict[str, Any], key: str, value: Any) -> None:
+    first, dot, rest = key.partition(".")
+    if not dot and isinstance(value, dict) and isinstance(values.get(key), dict) and key in _SECTIONS:
+        values[key] |= value
+    elif not dot:
+        values[key] = value
+    elif isinstance(inner := values.setdefault(first, {}), dict):
+        _assign(inner, rest, value)
+    else:
+        raise UserError(f"`{first}` is one value, and has no key `{rest}`.")
+
+
+_SECTIONS = {name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)}
+
+
+def validated(values: Any) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            where, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+            got = "" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})"
+            faults.append(f"{where}: {message}{got}" if where else f"{message}{got}")
+        raise UserError(bullets("The settings are not valid:", faults)) from None
+
+
+def load(path: Path) -> Settings:
+    if not path.is_file():
+        raise UserError(f"There is no {path}. Go to a workspace, or make one with `gen2balance init DIR`.")
+    return validated(read_yaml(path))

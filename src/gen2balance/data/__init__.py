@@ -1,0 +1,1 @@
+"""Real clips: lists and folders, splits, groups and the manifest."""

@@ -1,0 +1,66 @@
+"""The tracked description of the real clips. Every count and key comes from it."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from gen2balance.data import benchmarks
+from gen2balance.data.groups import groups
+from gen2balance.files import check_format, read_json, update
+
+FORMAT = 1
+
+
+class Clip(NamedTuple):
+    split: str
+    """train, test, full or pool."""
+    label: str
+    path: str
+    sha256: str
+    problem: str = ""
+
+
+@dataclass
+class Manifest:
+    clips: list[Clip]
+    """Sorted by split, class and hash, so that neither a list's order nor a file's name matters."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """For each split, a hash of the settings that it was read with."""
+    benchmark: str = "none"
+    reordered: bool = False
+
+    def __post_init__(self) -> None:
+        self.clips = sorted(self.clips, key=lambda clip: (clip.split, clip.label, clip.sha256, clip.path))
+
+    def split(self, name: str) -> list[Clip]:
+        return [clip for clip in self.clips if clip.split == name and not clip.problem]
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """Real training clips by class. A benchmark with no videos has its published counts."""
+        counts = Counter(clip.label for clip in self.split("train"))
+        if not counts and self.benchmark != "none":
+            return dict(sorted((row.name, row.clips) for row in benchmarks.classes(self.benchmark)))
+        return dict(sorted(counts.items()))
+
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        if self.benchmark == "none" or self.reordered:
+            return groups(self.counts)
+        return {row.name: row.group for row in benchmarks.classes(self.benchmark) if row.name in self.counts}
+
+    def save(self, path: Path) -> None:
+        head = {"format": FORMAT, "origins": self.origins, "benchmark": self.benchmark, "reordered": self.reordered}
+        lines = ",\n".join(json.dumps(clip) for clip in self.clips)
+        update(path, f'{json.dumps(head | {"columns": Clip._fields}, sort_keys=True)[:-1]}, "clips": [\n{lines}\n]}}\n')
+
+    @classmethod
+    def load(cls, path: Path) -> "Manifest":
+        if not path.exists():
+            return cls([])
+        saved = read_json(path)
+        check_format(saved.get("format"), FORMAT, path)
+        return cls([Clip(*clip) for clip in saved["clips"]], saved["origins"], saved["benchmark"], saved["reordered"])

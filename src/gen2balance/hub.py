@@ -1,0 +1,53 @@
+"""Finds model files. Jobs on compute nodes only look; downloading is a step of its own."""
+
+import os
+from pathlib import Path
+
+from gen2balance.errors import UserError
+from gen2balance.files import digest, file_hash, read_json
+from gen2balance.store import Store
+
+WEIGHTS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+
+
+def is_local(model: str) -> bool:
+    """Whether a model setting is a path. The workspace makes every such path absolute."""
+    return os.path.isabs(model)
+
+
+def _pin(store: Store, model: str) -> Path:
+    return store.root / "checkpoints" / "revisions" / f"{digest(model)}.json"
+
+
+def locate(model: str, store: Store | None = None, *, download: bool = False, revision: str | None = None) -> Path:
+    """The folder of OWNER/REPO or the file OWNER/REPO/FILE, at the commit that this store first used."""
+    if is_local(model):
+        if not os.path.exists(model):
+            raise UserError(f"The model {model} does not exist.")
+        return Path(model)
+    from huggingface_hub import snapshot_download
+
+    parts = model.split("/", 2)
+    repo, file = "/".join(parts[:2]), "".join(parts[2:])
+    if store and _pin(store, model).exists():
+        revision = read_json(_pin(store, model))["revision"]
+    try:
+        patterns = [file] if file else WEIGHTS
+        folder = Path(
+            snapshot_download(repo, revision=revision, allow_patterns=patterns, local_files_only=not download)
+        )
+    except Exception as error:  # The hub raises its own errors, its HTTP library's, and ValueError for a bad id.
+        cause = str(error).strip().splitlines()[0]
+        raise UserError(f"The model `{model}` is not a folder here, and the hub did not give it: {cause}") from None
+    if store and download:
+        store.put_json(_pin(store, model), {"model": model, "revision": folder.name})
+    return folder / file
+
+
+def revision(model: str, store: Store | None) -> str:
+    """A hub model's commit, or a hash of a folder's configuration files."""
+    found = locate(model, store)
+    if not is_local(model):
+        return next(path.name for path in (found, *found.parents) if path.parent.name == "snapshots")
+    files = sorted(found.rglob("*config.json")) if found.is_dir() else [found]
+    return "local-" + digest([file_hash(file) for file in files])
