@@ -1,0 +1,1 @@
+"""Action profiles and text-to-video prompts."""

@@ -1,0 +1,143 @@
+"""What every hosted writer shares: our wording, the reply's schema, the rate limit and the retries."""
+
+import json
+import os
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError, create_model
+
+from gen2balance.config import Prompts
+from gen2balance.data.splits import phrase
+from gen2balance.errors import UserError
+from gen2balance.prompts.axes import Brief
+from gen2balance.prompts.writer import BadReply, Profile, Sentence, Usage
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_WAITS = 8
+MAX_FAILURES = 4
+LONGEST_WAIT = 900.0
+KEY_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY")
+RESUME = "Everything written so far is kept, and the same command resumes."
+
+PROFILE = """\
+We are adding footage to an action recognition data set, and need a guide to one of its classes: {name}.
+{evidence}
+Reply in JSON. "definition": one sentence that says who does what, with what. "must_see": three to six things that \
+a viewer has to see before accepting a clip, most of them movements. "must_not_see": three to six other readings of \
+the name, or similar actions, that would make a clip wrong."""
+WITH_CLIPS = (
+    "The attached clips come from that class. Where the name could mean several things, they decide. "
+    "Describe what they have in common, and ignore the places and people that happen to be in them."
+)
+WITHOUT_CLIPS = "Take the meaning that the name most likely has as a label for everyday videos of people."
+PROMPTS = """\
+Write exactly {count} captions for a text-to-video model, one for each numbered brief, in order. Every caption must \
+give a few seconds of realistic footage of this action: {name}.
+{guide}
+A caption is one sentence of 20 to 40 words. Begin with who is doing the action, then say how bodies and objects \
+move, then the scene. Turn the brief into concrete detail, and bend any part of it that the action makes impossible. \
+Describe only what is visible, never what is absent. No two captions should share their wording.
+{briefs}
+Reply in JSON, with the captions in "prompts"."""
+GUIDE = "This guide says what the action means. Show what must be seen, and steer clear of the rest: {profile}"
+
+
+class Busy(Exception):
+    """A rate limit, with the wait that the server asked for."""
+
+    def __init__(self, message: str, seconds: float | None) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+class Unavailable(Exception):
+    """A time-out, a lost connection or a server's fault."""
+
+
+def without_keys(text: str) -> str:
+    for key in filter(None, map(os.environ.get, KEY_VARIABLES)):
+        text = text.replace(key, "[key]") if len(key) >= 8 else text
+    return text
+
+
+class Hosted(ABC):
+    repeats_itself = True
+
+    def __init__(self, settings: Prompts) -> None:
+        self.settings = settings
+        self._turns, self._next_turn, self._paused_until = threading.Lock(), 0.0, 0.0
+
+    @abstractmethod
+    def send(self, text: str, videos: Sequence[str], schema: dict[str, Any]) -> tuple[str, Usage]:
+        """One request. Raises BadReply, or what `failure` returns."""
+
+    def failure(self, status: int, message: str, wait: float | None = None) -> Exception:
+        message = without_keys(f"{self.settings.writer} answered {status}: {message}")
+        if status == 429:
+            return Busy(message, wait)
+        if status == 408 or status >= 500:
+            return Unavailable(message)
+        if status == 404:
+            return UserError(f"{message}\nSet prompts.model to a model that it serves, not `{self.settings.model}`.")
+        if status in (401, 403) or "API key" in message:
+            return UserError(f"{message}\nCheck the key in the environment.")
+        return BadReply(message)
+
+    def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
+        text = PROFILE.format(
+            name=json.dumps(phrase(name), ensure_ascii=False), evidence=WITH_CLIPS if videos else WITHOUT_CLIPS
+        )
+        return self._ask(text, videos, Profile)
+
+    def prompts(self, name: str, profile: Profile | None, briefs: Sequence[Brief]) -> tuple[list[str], Usage]:
+        text = PROMPTS.format(
+            count=len(briefs),
+            name=json.dumps(phrase(name), ensure_ascii=False),
+            guide=GUIDE.format(profile=profile.model_dump_json()) if profile else "",
+            briefs="\n".join(f"{n}. {json.dumps(brief)}" for n, brief in enumerate(briefs, 1)),
+        )
+        shape = create_model("Prompts", prompts=(list[Sentence], Field(min_length=len(briefs), max_length=len(briefs))))
+        reply, usage = self._ask(text, (), shape)
+        return reply.model_dump()["prompts"], usage
+
+    def _wait_turn(self) -> None:
+        while True:
+            with self._turns:
+                turn = max(time.monotonic(), self._next_turn, self._paused_until)
+                self._next_turn = turn + 60 / self.settings.requests_per_minute
+            time.sleep(max(0.0, turn - time.monotonic()))
+            if self._paused_until <= turn:
+                return
+
+    def _ask(self, text: str, videos: Sequence[str], shape: type[M]) -> tuple[M, Usage]:
+        waits = failures = 0
+        while True:
+            self._wait_turn()
+            try:
+                reply, usage = self.send(text, videos, _portable(shape.model_json_schema()))
+                return shape.model_validate_json(reply), usage
+            except ValidationError as error:
+                raise BadReply(f"the reply did not fit the schema ({error.errors()[0]['msg']})") from None
+            except Busy as error:
+                waits += 1
+                seconds = 2.0**waits if error.seconds is None else error.seconds
+                if waits > MAX_WAITS or seconds > LONGEST_WAIT:
+                    raise UserError(f"{error}\nWait, or lower prompts.requests_per_minute. {RESUME}") from None
+                self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+            except Unavailable as error:
+                failures += 1
+                if failures == MAX_FAILURES:
+                    raise UserError(f"{without_keys(str(error))}, {failures} times in a row. {RESUME}") from None
+                time.sleep(2.0 ** (failures - 1))
+
+
+def _portable(schema: Any) -> Any:
+    """Drops the length limits on strings, which servers do not all accept. Replies are still checked for them."""
+    if not isinstance(schema, dict):
+        return schema
+    return {key: _portable(value) for key, value in schema.items() if key not in ("minLength", "maxLength")}

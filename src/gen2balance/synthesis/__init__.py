@@ -1,0 +1,1 @@
+"""Generated clips: the generators, and the import of released ones."""

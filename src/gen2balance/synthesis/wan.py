@@ -1,0 +1,104 @@
+"""Wan, set up for a long run of clips."""
+
+import gc
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from diffusers import UniPCMultistepScheduler
+from diffusers.models.attention_dispatch import attention_backend, dispatch_attention_fn
+
+from gen2balance.errors import UserError
+from gen2balance.synthesis.diffusion import Diffusion
+from gen2balance.synthesis.lora import merge
+from gen2balance.synthesis.recipe import Recipe
+
+TEXT_TOKENS = 512
+"""What the pipeline's own call pads to. `encode_prompt` alone pads to 226, which gives another video."""
+KERNELS = ("native", "_native_cudnn", "flash", "_flash_3")
+"""Exact attention only: the approximate kernels give noise on some GPUs."""
+
+
+def scheduler(config: Any, recipe: Recipe) -> Any:
+    """First-order UniPC with no corrector is Euler, on the timesteps that the distilled model was trained for."""
+    euler = {"solver_order": 1, "disable_corrector": list(range(recipe.steps))} if recipe.solver == "euler" else {}
+    flow = {"prediction_type": "flow_prediction", "use_flow_sigmas": True, "flow_shift": recipe.shift}
+    return UniPCMultistepScheduler.from_config(config, **flow, **euler)
+
+
+def fastest_kernel(shape: tuple[int, int, int, int], where: torch.device, dtype: torch.dtype) -> str:
+    """The quickest attention that is installed and agrees with torch's own, on (batch, tokens, heads, width)."""
+    q, k, v = torch.randn(3, *shape, device=where, dtype=dtype)
+    expected, seconds = dispatch_attention_fn(q, k, v), {}
+    for kernel in KERNELS:
+        try:
+            with attention_backend(kernel):
+                if not torch.allclose(dispatch_attention_fn(q, k, v), expected, atol=2e-3, rtol=2e-2):
+                    continue
+                started = time.perf_counter()
+                sum(dispatch_attention_fn(q, k, v).sum() for _ in range(3)).item()
+                seconds[kernel] = time.perf_counter() - started
+        except (RuntimeError, ValueError, ImportError):
+            continue
+    return min(seconds, key=seconds.__getitem__, default="native")
+
+
+class Wan(Diffusion):
+    embeddings: dict[str, torch.Tensor]
+
+    def prepared(self, prompts: Sequence[str], lora: Path | None, compiled: Path) -> Self:
+        pipeline, recipe, where = self.pipeline, self.recipe, self.where
+        pipeline.scheduler = scheduler(pipeline.scheduler.config, recipe)
+        self.options.pop("negative_prompt", None)
+        self._encode([recipe.negative_prompt, *prompts])
+        pipeline.vae.to(where)
+        models = [model for model in (pipeline.transformer, pipeline.transformer_2) if model is not None]
+        offload = where.type == "cuda" and recipe.preset == "24gb"
+        for model in models:
+            if not offload:
+                model.to(where)
+            if lora:
+                merge(model, lora, where)
+            if offload:
+                model.enable_group_offload(where, offload_type="block_level", num_blocks_per_group=1, use_stream=True)
+        if where.type == "cuda":
+            os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(compiled))
+            tokens = (recipe.frames // 4 + 1) * (recipe.height // 16) * (recipe.width // 16)
+            config = models[0].config
+            kernel = fastest_kernel(
+                (1, tokens, config.num_attention_heads, config.attention_head_dim), where, models[0].dtype
+            )
+            for model in models:
+                model.set_attention_backend(kernel)
+                if not offload:
+                    model.compile_repeated_blocks(dynamic=False)
+        return self
+
+    @torch.no_grad()
+    def _encode(self, prompts: Sequence[str]) -> None:
+        """Encodes every prompt, each alone so that none depends on its neighbours, and frees the encoder's 11 GB."""
+        encoder = self.pipeline.text_encoder
+        encoder.encoder.embed_tokens.weight = encoder.shared.weight  # Some transformers releases load it as zeros.
+        encoder.to(self.where)
+        self.embeddings = {}
+        for prompt in dict.fromkeys(prompts):
+            embedding, _ = self.pipeline.encode_prompt(
+                prompt, do_classifier_free_guidance=False, max_sequence_length=TEXT_TOKENS, device=self.where
+            )
+            if not embedding.any():
+                raise UserError("The generator's text encoder gives only zeros, so its weights did not load.")
+            length = int(embedding[0].any(dim=-1).nonzero().max()) + 1
+            self.embeddings[prompt] = embedding[:, :length].to("cpu", copy=True)
+        self.pipeline.text_encoder = encoder = None
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def text(self, prompt: str) -> dict[str, Any]:
+        def padded(text: str) -> torch.Tensor:
+            embedding = self.embeddings[text].to(self.where)
+            return torch.nn.functional.pad(embedding, (0, 0, 0, TEXT_TOKENS - embedding.shape[1]))
+
+        return {"prompt_embeds": padded(prompt), "negative_prompt_embeds": padded(self.recipe.negative_prompt)}
