@@ -1,0 +1,1 @@
+"""Predictions, accuracy and intervals."""

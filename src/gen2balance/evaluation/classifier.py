@@ -1,0 +1,101 @@
+"""A trained model to use: from a row's checkpoint, or from the folder that it exports."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from gen2balance import device
+from gen2balance.config import validated
+from gen2balance.errors import UserError
+from gen2balance.evaluation.predict import Judge, probabilities
+from gen2balance.features import weights
+from gen2balance.features.shape import shape_of
+from gen2balance.features.viewer import Viewer
+from gen2balance.files import check_format, read_json
+from gen2balance.training import checkpoint
+
+FORMAT = 1
+DESCRIPTION = "gen2balance.json"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    video: str
+    label: str
+    probability: float
+    top: list[dict[str, Any]]
+
+
+class Classifier:
+    def __init__(self, backbone: Path, about: dict[str, Any], top: Path | None = None) -> None:
+        """`about` is the content of gen2balance.json. With no `top`, the backbone's folder holds the trained one."""
+        self.backbone, self.about, self.classes = backbone, about, list(about["classes"])
+        settings, where = validated(about["settings"]), device.best()
+        self.shape = shape_of(backbone, settings.backbone)
+        self.top = weights.load_top(backbone, self.shape, len(self.classes), with_head=top is None)
+        if top:
+            checkpoint.restore(self.top, top)
+        self.viewer = Viewer(weights.load_trunk(backbone, self.shape), settings, where)
+        self.judge = Judge(self.top.to(where), about["counts"], about["adjust"], about["tau"])
+
+    @classmethod
+    def exported(cls, folder: Path) -> "Classifier":
+        about = read_json(folder / DESCRIPTION)
+        check_format(about.get("format"), FORMAT, folder / DESCRIPTION)
+        return cls(folder, about)
+
+    def predict(self, video: str | Path, top: int = 5) -> Prediction:
+        chances, order = probabilities(self.viewer, [self.judge], str(video))[0].sort(descending=True, stable=True)
+        best = [
+            {"label": self.classes[i], "probability": round(float(p), 6)}
+            for p, i in zip(chances[:top], order, strict=False)
+        ]
+        return Prediction(str(video), self.classes[order[0]], round(float(chances[0]), 6), best)
+
+    def predict_all(self, videos: Iterable[str | Path], top: int = 5) -> Iterator[Prediction | UserError]:
+        """In order, on all cores. An unreadable video gives its error, and the rest go on."""
+
+        def attempt(video: str | Path) -> Prediction | UserError:
+            try:
+                return self.predict(video, top)
+            except UserError as error:
+                return error
+
+        return device.ahead(attempt, videos)
+
+    def export(self, folder: Path) -> None:
+        """Writes the whole model in the backbone's published layout."""
+        shape = self.shape
+        state = weights.read(self.backbone, shape, self.viewer.trunk.state_dict()) | self.top.state_dict()
+        prefix = "videomae." if shape.kind == "videomae" else ""
+        named = {
+            ("" if name.startswith(("norm.", "head.")) else prefix) + weights.published_name(name, shape): value.to(
+                "cpu", torch.float32, copy=True
+            )
+            for name, value in state.items()
+        }
+        config = read_json(self.backbone / "config.json") | {"num_hidden_layers": shape.layers, "dtype": "float32"}
+        config |= {"id2label": dict(enumerate(self.classes)), "label2id": {n: i for i, n in enumerate(self.classes)}}
+        colours: dict[str, Any] = {"image_mean": shape.mean, "image_std": shape.std}
+        if shape.kind == "videomae":
+            config |= {
+                "architectures": ["VideoMAEForVideoClassification"],
+                "use_mean_pooling": True,
+                "num_frames": shape.frames,
+            }
+            colours |= {"image_processor_type": "VideoMAEImageProcessor", "size": {"shortest_edge": shape.size}}
+            colours |= {"crop_size": {"height": shape.size, "width": shape.size}}
+        folder.mkdir(parents=True, exist_ok=True)
+        save_file(named, folder / "model.safetensors", {"format": "pt"})
+        files = {
+            "config.json": config,
+            "preprocessor_config.json": colours,
+            DESCRIPTION: self.about | {"format": FORMAT},
+        }
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content, indent=1))

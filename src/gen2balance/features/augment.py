@@ -1,0 +1,78 @@
+"""The paper's augmentation, on whichever device holds the frames. Every frame of a view is changed alike."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gen2balance.config import Augment
+
+Operation = Callable[[Tensor, float, float], Tensor]
+
+
+def _operations() -> list[Operation]:
+    """RandAugment's fifteen, each taking uint8 frames, a strength in [0, 1], and that strength with a random sign."""
+    from torchvision.transforms.v2 import functional as T
+
+    def warp(
+        x: Tensor, angle: float = 0, shift: tuple[float, float] = (0, 0), shear: tuple[float, float] = (0, 0)
+    ) -> Tensor:
+        pixels = [shift[0] * x.shape[-1], shift[1] * x.shape[-2]]
+        degrees = [math.degrees(math.atan(slope)) for slope in shear]
+        # As one picture with many channels, so that all frames share one sampling grid.
+        moved = T.affine(x.flatten(0, 1).float() - 128, angle, pixels, 1.0, degrees, T.InterpolationMode.BILINEAR)
+        return moved.add_(128.5).byte().view_as(x)
+
+    return [
+        lambda x, m, s: T.autocontrast(x),
+        lambda x, m, s: T.equalize(x),
+        lambda x, m, s: T.invert(x),
+        lambda x, m, s: T.posterize(x, max(1, 4 - int(4 * m))),
+        lambda x, m, s: T.solarize(x, min(255, 256 - int(256 * m))),
+        lambda x, m, s: torch.where(x < 128, x + int(110 * m), x),
+        lambda x, m, s: T.adjust_saturation(x, 1 + 0.9 * s),
+        lambda x, m, s: T.adjust_contrast(x, 1 + 0.9 * s),
+        lambda x, m, s: T.adjust_brightness(x, 1 + 0.9 * s),
+        lambda x, m, s: T.adjust_sharpness(x, 1 + 0.9 * s),
+        lambda x, m, s: warp(x, angle=30 * s),
+        lambda x, m, s: warp(x, shear=(0.3 * s, 0)),
+        lambda x, m, s: warp(x, shear=(0, 0.3 * s)),
+        lambda x, m, s: warp(x, shift=(0.45 * s, 0)),
+        lambda x, m, s: warp(x, shift=(0, 0.45 * s)),
+    ]
+
+
+def _box(
+    rng: np.random.Generator, height: int, width: int, area: tuple[float, float], aspect: float
+) -> tuple[slice, slice] | None:
+    for _ in range(10):
+        pixels, ratio = rng.uniform(*area) * height * width, aspect ** rng.uniform(-1, 1)
+        h, w = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
+        if 0 < h <= height and 0 < w <= width:
+            top, left = rng.integers(height - h + 1), rng.integers(width - w + 1)
+            return slice(top, top + h), slice(left, left + w)
+    return None
+
+
+def augment(
+    frames: Tensor, size: int, settings: Augment, rng: np.random.Generator, normalise: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """uint8 (frames, 3, height, width) to a normalised (frames, 3, size, size)."""
+    for _ in range(settings.operations):
+        number, strength = rng.integers(15), float(np.clip(rng.normal(settings.magnitude, 0.5), 0, 10)) / 10
+        if rng.random() < 0.5:
+            frames = _operations()[number](frames, strength, strength * float(rng.choice((-1, 1))))
+    height, width = frames.shape[-2:]
+    side = min(height, width)
+    centre = slice((height - side) // 2, (height + side) // 2), slice((width - side) // 2, (width + side) // 2)
+    rows, columns = _box(rng, height, width, (settings.min_area, 1), 4 / 3) or centre
+    view = normalise(F.interpolate(frames[..., rows, columns].float(), (size, size), mode="bilinear"))
+    if rng.random() < settings.flip:
+        view = view.flip(-1)
+    if rng.random() < settings.erase and (box := _box(rng, size, size, (0.02, 1 / 3), 1 / 0.3)):
+        patch = view[..., box[0], box[1]]
+        patch.copy_(torch.from_numpy(rng.standard_normal(patch.shape, dtype=np.float32)))
+    return view

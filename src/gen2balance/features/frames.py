@@ -1,0 +1,40 @@
+"""Which frames make a view."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gen2balance.config import Video
+
+Indices = NDArray[np.int64]
+CLOCK = 30
+"""Frames a second that `video.stride` counts in, when sampling by time."""
+
+
+def timeline(times: NDArray[np.float64], video: Video) -> Indices:
+    """The file's frame at each tick of the clock. Without it, motion at 16 fps would look 1.9 times too fast."""
+    if video.sampling == "stride" or len(times) == 1:
+        return np.arange(len(times))
+    ticks = np.arange(max(1, round(times[-1] * len(times) / (len(times) - 1) * CLOCK))) / CLOCK
+    return np.searchsorted((times[1:] + times[:-1]) / 2, ticks)
+
+
+def _padded(indices: Indices, frames: int) -> Indices:
+    return np.pad(indices, (0, max(0, frames - len(indices))), mode="edge")
+
+
+def training_frames(length: int, frames: int, stride: int, rng: np.random.Generator) -> Indices:
+    """Frames spread over a random window. A clip too short for one is padded with its last frame."""
+    span = frames * stride
+    if length <= span:
+        return _padded(np.linspace(0, length, max(1, length // stride)).clip(max=length - 1).astype(np.int64), frames)
+    return rng.integers(length - span) + np.linspace(0, span, frames).clip(max=span - 1).astype(np.int64)
+
+
+def scoring_frames(length: int, frames: int, stride: int, windows: int) -> list[Indices]:
+    """Windows evenly spaced from one end to the other."""
+    kept = _padded(np.arange(0, length, stride), frames)
+    return [kept[start : start + frames] for start in starts(len(kept) - frames, windows)]
+
+
+def starts(room: int, count: int) -> list[int]:
+    return [room // 2] if count == 1 else [n * room // (count - 1) for n in range(count)]

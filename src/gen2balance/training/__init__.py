@@ -1,0 +1,1 @@
+"""Losses, samplers, methods, and the one loop that runs them."""

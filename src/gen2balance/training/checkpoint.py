@@ -1,0 +1,52 @@
+"""A trained top in safetensors, with a record of what made it and a hash of its weights."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from gen2balance.errors import UserError
+from gen2balance.files import check_format
+
+if TYPE_CHECKING:
+    from gen2balance.features.vit import Top
+
+FORMAT = 1
+
+
+def _hash(weights: dict[str, np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()
+
+
+def encode(top: "Top", record: dict[str, Any]) -> bytes:
+    weights = {name: value.cpu().contiguous().numpy() for name, value in top.state_dict().items()}
+    return save(weights, {"gen2balance": json.dumps(record | {"format": FORMAT, "sha256": _hash(weights)})})
+
+
+def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        with safe_open(path, "np") as file:
+            record = json.loads(file.metadata()["gen2balance"])
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        check_format(record["format"], FORMAT, path)
+        if record["sha256"] == _hash(weights):
+            return weights, record
+    except FileNotFoundError:
+        raise UserError(f"The checkpoint {path} is not here. Run `dvc pull`, or build its row again.") from None
+    except (SafetensorError, ValueError, KeyError, TypeError):
+        pass
+    raise UserError(
+        f"The checkpoint {path} is damaged. `gen2balance verify --repair` sets it aside to be trained again."
+    )
+
+
+def restore(top: "Top", path: Path) -> dict[str, Any]:
+    import torch
+
+    weights, record = read(path)
+    top.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
+    return record

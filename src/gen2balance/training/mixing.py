@@ -1,0 +1,39 @@
+"""Methods that mix pooled features, just before the head."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gen2balance.features.frames import Indices
+
+LMR_FEW_SHOT = 20
+
+
+def blend(features: Tensor, targets: Tensor, partners: Indices, own: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Each view keeps the share `own` of itself, and takes the rest from its partner."""
+    other = torch.from_numpy(partners).to(features.device, non_blocking=True)
+    share = torch.from_numpy(own).float()[:, None].to(features.device, non_blocking=True)
+    return features[other].lerp(features, share), targets[other].lerp(targets, share)
+
+
+def across(generated: np.ndarray, rng: np.random.Generator) -> Indices:
+    """SYNAuG's partners: a real view for each generated one and the reverse. With one kind only, each view itself."""
+    real, made = np.flatnonzero(~generated), np.flatnonzero(generated)
+    if not len(real) or not len(made):
+        return np.arange(len(generated))
+    return np.where(generated, rng.choice(real, len(generated)), rng.choice(made, len(generated)))
+
+
+def contributions(counts: Tensor, decay: float = 0.25, low: float = 0.6, high: float = 0.001) -> Tensor:
+    """LMR (Perrett et al. 2023): how much of a class's feature is rebuilt from others; `low` for the rarest."""
+    rarity = 1 / ((counts + counts.min().clamp(min=5)) * decay).log()
+    return high + (low - high) * (rarity - rarity.min()) / (rarity.max() - rarity.min()).clamp(min=1e-12)
+
+
+def reconstruct(features: Tensor, shares: Tensor, donors: Tensor, clips: Tensor, eps: float = 1e-5) -> Tensor:
+    """Rebuilds each feature from the similar views of other clips among the `donors`."""
+    plain = F.layer_norm(features, features.shape[1:], eps=eps)
+    allowed = donors[None] & (clips[:, None] != clips[None])
+    weights = (plain @ plain.detach().T / features.shape[1]).masked_fill(~allowed, -1e9).softmax(1)
+    return features.lerp(weights @ features.detach(), (shares * allowed.any(1))[:, None])
