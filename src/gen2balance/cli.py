@@ -1,0 +1,179 @@
+"""The commands. Each imports what it needs when it runs, so that start-up stays short."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gen2balance.errors import bullets, explained, note
+
+if TYPE_CHECKING:
+    from gen2balance.pipeline.planner import Planner
+    from gen2balance.pipeline.workspace import Workspace
+
+Arguments = argparse.Namespace
+
+
+def _workspace() -> "Workspace":
+    from gen2balance.pipeline.workspace import Workspace
+
+    return Workspace.around(Path.cwd())
+
+
+def _planner() -> "Planner":
+    from gen2balance.pipeline.planner import Planner
+
+    return Planner(_workspace())
+
+
+def init(args: Arguments) -> None:
+    """Make a workspace, with git and DVC ready."""
+    from gen2balance.pipeline.create import create
+
+    create(args.dir, args.preset, args.set)
+    print(f"Made {args.dir}. Its settings are in params.yaml. Next, from inside it:")
+    print("  gen2balance check\n  gen2balance plan\n  snakemake results/table5.csv")
+
+
+def check(args: Arguments) -> int:
+    """Validate the settings and the data."""
+    from gen2balance.pipeline.checks import check
+
+    found = check(_workspace())
+    if args.json:
+        print(json.dumps(found, indent=1))
+    else:
+        for name, row in found["classes"].items():
+            print(f"{row['train']:>7} train {row['test']:>6} test  {row['group']:<8} {name}")
+        for key, title in (("notes", "Notes:"), ("before_running", "Before a run here:"), ("problems", "Problems:")):
+            if found[key]:
+                print(bullets(title, found[key]))
+        print("The settings and the data are sound." if found["ok"] else "This workspace cannot run.")
+    return 0 if found["ok"] else 2
+
+
+def plan(args: Arguments) -> None:
+    """Show what a run will cost, and what is already made."""
+    from gen2balance.pipeline import cost
+
+    found = cost.plan(_planner(), [Path(target).stem for target in args.table] or None, args.hours)
+    print(json.dumps(found, indent=1) if args.json else cost.describe(found))
+
+
+def import_(args: Arguments) -> None:
+    """Take the authors' released clips, prompts and split files into the store."""
+    from gen2balance.pipeline.imports import import_release
+
+    print(import_release(_workspace(), args.path))
+
+
+def verify(args: Arguments) -> int:
+    """Check that every recorded clip and checkpoint is present and intact."""
+    from gen2balance.pipeline import verify
+
+    workspace = _workspace()
+    if args.remote is None:
+        checked, faults = verify.local(workspace, repair=args.repair, forget=args.forget)
+    else:
+        checked, faults = verify.remote(workspace, args.remote or None, repair=args.repair)
+    print(bullets(f"Checked {checked:,} files, and found:", faults) if faults else f"All {checked:,} files are intact.")
+    return 2 if faults and not (args.repair or args.forget) else 0
+
+
+def predict(args: Arguments) -> int:
+    """Classify videos with a row's model or an exported one."""
+    from gen2balance.pipeline.models import print_predictions
+
+    return print_predictions(args.model, args.video, args.top, "json" if args.json else "csv" if args.csv else "text")
+
+
+def export(args: Arguments) -> None:
+    """Write a row's model as a folder that needs no workspace."""
+    from gen2balance.pipeline.models import export
+
+    export(args.model, args.dir)
+    print(f"Exported to {args.dir}.")
+
+
+def review(args: Arguments) -> None:
+    """Accept or reject generated clips in a local page."""
+    from gen2balance.pipeline import reviewing
+
+    if args.results:
+        print(reviewing.study_results(_workspace()))
+    else:
+        reviewing.serve(_planner(), args.port, args.blind, args.clips)
+
+
+def survey(args: Arguments) -> None:
+    from gen2balance.pipeline.stages import survey
+
+    survey(_planner())
+
+
+def publish(args: Arguments) -> None:
+    from gen2balance.pipeline.sharing import publish
+
+    publish(_workspace(), whole=args.whole)
+
+
+def work(args: Arguments) -> None:
+    from gen2balance.pipeline.work import run
+
+    run(args.recipe)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "gen2balance", description="Long-tailed video classification with generated clips."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    sub = {}
+    for command in (init, check, plan, import_, verify, review, predict, export, survey, publish, work):
+        name, shown = command.__name__.rstrip("_"), {"help": command.__doc__} if command.__doc__ else {}
+        sub[name] = commands.add_parser(name, description=command.__doc__ or "A step of the workflow.", **shown)  # type: ignore[arg-type]
+        sub[name].set_defaults(command=command)
+    sub["init"].add_argument("dir", type=Path, metavar="DIR")
+    sub["init"].add_argument("--preset", type=str.lower, choices=["demo", "small", "k100-lt", "ucf-lt", "rareact"])
+    sub["init"].add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of params.yaml")
+    sub["plan"].add_argument("table", nargs="*", metavar="TABLE", help="such as table6; by default those in `tables`")
+    sub["plan"].add_argument("--hours", type=float, metavar="H", help="plan for the largest B that fits in H GPU hours")
+    sub["import"].add_argument("path", type=Path, nargs="+", metavar="PATH", help="a tar, a folder or a split file")
+    sub["verify"].add_argument("--remote", nargs="?", const="", metavar="NAME", help="check a DVC remote instead")
+    sub["verify"].add_argument(
+        "--repair", action="store_true", help="set damaged files aside, or let `dvc push` resend"
+    )
+    sub["verify"].add_argument(
+        "--forget", action="store_true", help="also give lost clips up, so that they are made again"
+    )
+    sub["review"].add_argument("--port", type=int, default=8765, help="on 127.0.0.1; 0 takes any free one")
+    sub["review"].add_argument("--blind", metavar="RATER", help="run the user study for this rater")
+    sub["review"].add_argument("--clips", type=int, default=500, help="clips in the study (500)")
+    sub["review"].add_argument("--results", action="store_true", help="score the study")
+    for name in ("predict", "export"):
+        sub[name].add_argument(
+            "model", type=Path, metavar="MODEL", help="a row's folder, such as results/table5/g, or an export"
+        )
+    sub["predict"].add_argument("video", type=Path, nargs="+", metavar="VIDEO", help="a file or a folder")
+    sub["predict"].add_argument("--top", type=int, default=5, help="classes to list (5)")
+    sub["predict"].add_argument("--csv", action="store_true")
+    sub["export"].add_argument("dir", type=Path, metavar="DIR")
+    sub["publish"].add_argument("--whole", action="store_true")
+    sub["work"].add_argument("recipe", type=Path)
+    for name in ("check", "plan", "predict"):
+        sub[name].add_argument("--json", action="store_true")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        return args.command(args) or 0
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if (message := explained(error)) is None:
+            raise
+        note(f"gen2balance: {message}")
+        return 2

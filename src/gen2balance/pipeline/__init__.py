@@ -1,0 +1,1 @@
+"""From settings to rows, keys and jobs: what is missing, and what it will cost."""

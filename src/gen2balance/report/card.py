@@ -1,0 +1,67 @@
+"""The cards that go with a generated data set and with an exported model."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gen2balance.store import Shelf, Store
+
+
+def plain(value: object) -> str:
+    """Text that stays text in Markdown."""
+    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_)", r"\\\1", " ".join(str(value).split()))
+
+
+def dataset_card(store: Store, clips: Mapping[str, int]) -> str:
+    lines = [
+        "# Generated clips",
+        "",
+        "Clips for the rare classes of a video data set, made with gen2balance (after Gen2Balance, arXiv 2606.22416).",
+        "A clip's label is the class that it was asked for. No one has checked it unless `verdicts.csv` lists it.",
+        "",
+        "`synthetic/<collection>/<class>/` holds the clips. Its `records-*.json` give each clip's hash, prompt, seed,",
+        "model revision and settings, and `prompts/` holds the profiles and prompts with the model that wrote them.",
+        "The generator's licence applies to its output. Clips from a pool, or imported from the paper's release",
+        "(Gatti, Jenni, Caba Heilbron and Damen; CC BY-NC 4.0), keep their own terms.",
+    ]
+    collections: dict[str, dict[str, int]] = {}
+    for shelf, count in clips.items():
+        collection, _, name = shelf.partition("/")
+        collections.setdefault(collection, {})[name] = count
+    for collection, counts in collections.items():
+        records = Shelf(store, collection, next(iter(counts))).records()
+        settings = records[min(records)][-1]["settings"] if records else {}
+        lines += ["", f"## {collection}", "", f"{sum(counts.values()):,} clips in {len(counts)} classes.", ""]
+        lines += [f"- {key}: {plain(value)}" for key, value in settings.items() if value not in (None, "")]
+    return "\n".join(lines) + "\n"
+
+
+def model_card(about: Mapping[str, Any]) -> str:
+    scores = ", ".join(f"{group} {value:.1f}%" for group, value in about["accuracy"].items() if value is not None)
+    seen = about["settings"]
+    lines = [
+        "---\npipeline_tag: video-classification\ntags: [gen2balance, long-tail]\n---",
+        f"# A video classifier for {len(about['classes'])} classes",
+        f"The last block and the head of {plain(about['base'])}, trained with gen2balance by the method "
+        f"`{about['method']}` in {about['mode']} mode, on {sum(about['counts']):,} real clips and up to "
+        f"{about['generated']:,} added ones. The base model's licence applies.",
+        f"Class-average accuracy on its own test clips: {scores}. It knows only the classes below, and gives one of them "
+        "for any video.",
+        "```\ngen2balance predict THIS_FOLDER VIDEO\n```",
+        f"A view is {seen['backbone']['frames']} frames, {seen['video']['stride']} apart"
+        f"{' at 30 fps' if seen['video']['sampling'] == 'time' else ''}. The prediction is the mean softmax over "
+        f"{seen['evaluation']['temporal_views']} x {seen['evaluation']['spatial_views']} views."
+        + (
+            ""
+            if about["adjust"] == "none"
+            else f" It applies an {about['adjust']} prior correction that transformers does not."
+        ),
+        "\n".join(
+            [
+                "| Class | Real clips |",
+                "|---|---|",
+                *(f"| {plain(c)} | {n} |" for c, n in zip(about["classes"], about["counts"], strict=True)),
+            ]
+        ),
+    ]
+    return "\n\n".join(lines) + "\n"

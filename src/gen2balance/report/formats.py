@@ -1,0 +1,78 @@
+"""A table as CSV, Markdown and LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gen2balance.report.card import plain
+
+Rows = Sequence[Mapping[str, Any]]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+
+
+def columns(rows: Rows) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
+
+
+def as_csv(rows: Rows) -> str:
+    def cell(value: Any) -> Any:  # A spreadsheet would run text that starts like a formula.
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns(rows), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def display(rows: Rows) -> list[list[str]]:
+    """The header and the cells, with each spread and interval beside its figure."""
+    shown = [
+        c
+        for c in columns(rows)
+        if not c.endswith(("_std", "_low", "_high")) and c not in ("key", "mode", "seeds", "versus")
+    ]
+
+    def cell(row: Mapping[str, Any], column: str) -> str:
+        value = row.get(column)
+        if not isinstance(value, float):
+            return "" if value is None else str(value)
+        if row.get(f"{column}_low") is not None:
+            return f"{value:+.1f} ({row[f'{column}_low']:+.1f} to {row[f'{column}_high']:+.1f})"
+        spread = row.get(f"{column}_std")
+        return (
+            f"{value:.3f}"
+            if 0 < abs(value) < 1 and spread is None
+            else f"{value:.1f}" + ("" if spread is None else f" ± {spread:.1f}")
+        )
+
+    return [shown, *([cell(row, column) for column in shown] for row in rows)]
+
+
+def caption(rows: Rows) -> str:
+    modes, seeds = " and ".join(sorted({row["mode"] for row in rows})), max(row["seeds"] for row in rows)
+    text = f"Class-average accuracy in percent, in {modes} mode, " + (
+        f"mean ± SD of {seeds} seeds." if seeds > 1 else "one seed."
+    )
+    versus = next((row["versus"] for row in rows if row.get("versus")), None)
+    return f"{text} The gain is over row {versus}, with a 95% paired bootstrap interval." if versus else text
+
+
+def as_markdown(title: str, rows: Rows, notes: Sequence[str]) -> str:
+    header, *body = [[plain(cell) for cell in line] for line in display(rows)]
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    lines = [header, ["-" * width for width in widths], *body]
+    table = "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    return "\n\n".join([f"## {title}", table, caption(rows), *map(plain, notes)]) + "\n"
+
+
+def as_latex(title: str, rows: Rows) -> str:
+    def safe(text: str) -> str:
+        return re.sub(r"[\\~^&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), text).replace("±", r"$\pm$")
+
+    header, *body = [" & ".join(map(safe, line)) + r" \\" for line in display(rows)]
+    opening = [r"\begin{table}", rf"\caption{{{safe(title)}. {safe(caption(rows))}}}"]
+    grid = [rf"\begin{{tabular}}{{l{'r' * (len(display(rows)[0]) - 1)}}}", header, r"\hline", *body, r"\end{tabular}"]
+    return "\n".join([*opening, *grid, r"\end{table}"]) + "\n"
