@@ -1,6 +1,7 @@
 """Finds model files. Jobs on compute nodes only look; downloading is a step of its own."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from gen2balance.errors import UserError
@@ -42,6 +43,14 @@ def locate(model: str, store: Store | None = None, *, download: bool = False, re
     if store and download:
         store.put_json(_pin(store, model), {"model": model, "revision": folder.name})
     return folder / file
+
+
+def obtain(model: str, store: Store) -> Path:
+    """Downloads a model unless it is here at its pinned commit, so a machine that has it needs no network."""
+    if is_local(model) or _pin(store, model).exists():
+        with suppress(UserError):
+            return locate(model, store)
+    return locate(model, store, download=True)
 
 
 def revision(model: str, store: Store | None) -> str:

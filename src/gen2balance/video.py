@@ -171,16 +171,20 @@ def _ends_early(container: Any, stream: Any, kind: str, end: float, rate: float)
     return promised - end > max(0.05 * promised, 3 / rate)
 
 
-def write(target: Path | IO[bytes], frames: NDArray[Any], fps: int, crf: int = 18) -> None:
-    """Writes H.264 in MP4, from uint8 frames or from floats in [0, 1]."""
+def write(
+    target: Path | IO[bytes],
+    frames: NDArray[Any],
+    fps: int,
+    crf: int = 18,
+    side: int | None = None,
+    preset: str = "medium",
+) -> None:
+    """Writes H.264 in MP4, from uint8 frames or from floats in [0, 1]. `side` scales them to a square."""
     if frames.dtype != np.uint8:
         frames = (frames.clip(0, 1) * 255).round().astype(np.uint8)
-    height, width = (max(2, n - n % 2) for n in frames.shape[1:3])
-    name = str(target) if isinstance(target, Path) else target
-    with av.open(
-        name, "w", format="mp4", container_options={"movflags": "+faststart"} if name is not target else {}
-    ) as container:
-        stream = container.add_stream("libx264", rate=fps, options={"crf": str(crf), "threads": "1"})
+    height, width = (side or max(2, n - n % 2) for n in frames.shape[1:3])
+    with av.open(str(target) if isinstance(target, Path) else target, "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=fps, options={"crf": str(crf), "preset": preset, "threads": "1"})
         stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")))

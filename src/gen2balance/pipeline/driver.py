@@ -170,7 +170,11 @@ class Driver:
 
         overview = Overview(self.planner, self.building)
         return self._rebuilt(
-            overview.output, "report", "report", overview.recipe, [f"results/{name}.csv" for name in self.building]
+            overview.output,
+            "report",
+            "report",
+            overview.recipe,
+            [*overview.needs, *(f"results/{name}.csv" for name in self.building)],
         )
 
     def start(self) -> None:

@@ -16,7 +16,7 @@ _CODE = {
     "evaluation": ("evaluation/predict.py",),
     "scoring": ("video.py", "scoring/*.py"),
     "results": ("evaluation/accuracy.py", "pipeline/results.py", "report/formats.py"),
-    "report": ("report/*.*", "pipeline/overview.py"),
+    "report": ("report/*.*", "pipeline/reporting.py"),
 }
 
 

@@ -92,7 +92,7 @@ def train(store: Store, recipe: Recipe) -> None:
             top, source, lesson, settings.train, resume, f"{lesson.stage.loss} on {lesson.stage.data} clips"
         )
         generated = sum(example.generated for example in lesson.examples)
-        record = {name: recipe[name] for name in ("parent", "stage", "seed", "classes", "counts")} | {
+        record = {name: recipe[name] for name in ("parent", "stage", "seed", "classes", "counts", "backbone_key")} | {
             "curve": curve,
             "clips": {"real": len(lesson.examples) - generated, "generated": generated},
             "backbone": settings.backbone.model,

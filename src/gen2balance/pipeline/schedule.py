@@ -109,6 +109,7 @@ class Scheduler:
                 "stage": run.stage.model_dump(),
                 "seed": run.seed,
                 "cache": cache_key,
+                "backbone_key": self.workspace.model_key(settings.backbone.model),
                 "examples": run.clips.examples(),
                 "needed": [needed.get(name, 0) for name in self.sets.classes],
                 "scores": {name: score.key for name, score in run.scores.items()},

@@ -5,6 +5,7 @@ import json
 from gen2balance.files import digest, names_in, update
 from gen2balance.pipeline import sharing
 from gen2balance.pipeline.planner import Planner
+from gen2balance.pipeline.workspace import MANIFEST
 
 INPUTS = "data/inputs"
 
@@ -15,6 +16,8 @@ def survey(planner: Planner) -> None:
     Each covers what is held together with what is needed, and so is the same before and after the work is done.
     """
     workspace, store = planner.workspace, planner.workspace.store
+    if not (manifest := workspace.root / MANIFEST).exists():  # A benchmark's clips can be shared without its videos.
+        planner.manifest.save(manifest)
     counts = sharing.held(store)
     planner.clip_jobs()
     for line in planner.supply.lines.values():

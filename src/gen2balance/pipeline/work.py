@@ -19,7 +19,7 @@ Recipe = dict[str, Any]
 
 
 def fetch(store: Store, recipe: Recipe) -> None:
-    hub.locate(recipe["model"], store, download=True)
+    hub.obtain(recipe["model"], store)
 
 
 def write_prompts(store: Store, recipe: Recipe) -> None:
@@ -68,9 +68,9 @@ def _handler(kind: str) -> Callable[[Store, Recipe], None]:
 
         return lambda store, recipe: getattr(results, f"write_{kind}")(store, Path.cwd(), recipe)
     if kind in ("report", "leaks"):
-        from gen2balance.pipeline import overview
+        from gen2balance.pipeline import reporting
 
-        return lambda store, recipe: getattr(overview, f"write_{kind}")(store, Path.cwd(), recipe)
+        return lambda store, recipe: getattr(reporting, f"write_{kind}")(store, Path.cwd(), recipe)
     return {"fetch": fetch, "write_prompts": write_prompts, "generate": generate}[kind]
 
 

@@ -13,6 +13,7 @@ from gen2balance.errors import UserError, bullets
 from gen2balance.files import digest
 from gen2balance.store import Store
 
+MANIFEST = "data/manifest.json"
 _MODELS = {
     "generator": ("model", "lora"),
     "backbone": ("model",),
@@ -67,7 +68,7 @@ class Workspace:
 
     @cached_property
     def _saved(self) -> Manifest:
-        return Manifest.load(self.root / "data" / "manifest.json")
+        return Manifest.load(self.root / MANIFEST)
 
     @cached_property
     def prober(self) -> Prober:
@@ -78,7 +79,7 @@ class Workspace:
         """Lists the videos, opens those that are new, and keeps the manifest in step."""
         found = survey(self.settings.dataset, self.settings.generator.pool, self.path, self._saved, self.prober)
         if found.manifest.clips and not found.errors:
-            found.manifest.save(self.root / "data" / "manifest.json")
+            found.manifest.save(self.root / MANIFEST)
         return found
 
     @property

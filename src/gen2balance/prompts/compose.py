@@ -89,7 +89,7 @@ def open_writer(settings: Prompts, store: Store) -> Writer:
     if settings.writer == "local":
         from gen2balance.prompts.local import Local
 
-        return Local(hub.locate(settings.model, store, download=True), os.path.basename(settings.model))
+        return Local(hub.obtain(settings.model, store), os.path.basename(settings.model))
     return Template()
 
 

@@ -19,7 +19,7 @@ from gen2balance.config import Generator, Prompts
 from gen2balance.data import benchmarks
 from gen2balance.data.listing import GENERATED
 from gen2balance.errors import UserError
-from gen2balance.files import digest, file_hash, link, names_in, read_json, replace, slug
+from gen2balance.files import digest, file_hash, link, names_in, read_json, slug, update
 from gen2balance.store import Shelf, Store
 from gen2balance.synthesis.recipe import collection, recipe_of
 
@@ -38,7 +38,8 @@ def released_collection(benchmark: str) -> str:
 
 def unfinished(store: Store) -> list[str]:
     """The paths whose import was interrupted. Until it is repeated, its clips would be generated again."""
-    return [(store.root / "importing" / name).read_text() for name in names_in(store.root / "importing")]
+    markers = [store.root / "importing" / name for name in names_in(store.root / "importing")]
+    return [f"{marker.read_text()} (to give it up, delete {marker})" for marker in markers]
 
 
 def _members(path: Path, name: str) -> Iterator[tuple[str, int, Opener]]:
@@ -63,37 +64,40 @@ class Importer:
     benchmark: str
     """The workspace's, for files whose names do not say which benchmark they belong to."""
     counts: Counter[str] = field(default_factory=Counter)
+    unordered: bool = False
+    """Whether K100-LT has clips but no split file to order them."""
     _shelves: dict[tuple[str, int], Shelf] = field(default_factory=dict)
 
     @property
     def _notes(self) -> Path:
         return self.store.root / "prompts" / "released"
 
-    def run(self, path: Path, split_files: Sequence[Path] = ()) -> Counter[str]:
-        if not path.exists():
-            raise UserError(f"{path} does not exist.")
-        marker = self.store.root / "importing" / digest(path.name)
+    def run(self, paths: Sequence[Path], split_files: Sequence[Path] = ()) -> Counter[str]:
+        if absent := [str(path) for path in paths if not path.exists()]:
+            raise UserError(f"There is no {', '.join(absent)}.")
+        markers = [self.store.root / "importing" / digest(path.name) for path in paths]
         with self.store.claim("import"):
-            try:
-                for name, size, opener in tqdm(
-                    _members(path, f"{path.parent.name}/{path.name}"), "Importing", delay=2, unit="file"
-                ):
-                    if CLIP.fullmatch(name.rpartition("/")[2]) and not marker.exists():
-                        self._tag(name)
-                        replace(marker, str(path))
-                    self._take(name, size, opener)
-            except (tarfile.TarError, EOFError) as error:
-                raise UserError(
-                    f"An archive in {path} is damaged or cut off ({error}). Download it again, and repeat the import."
-                ) from None
+            for path, marker in zip(paths, markers, strict=True):
+                self._read(path, marker)
             if not self.counts.keys() - {"other files"}:
-                raise UserError(f"{path} holds no released clips (LABEL_INDEX.mp4), prompts or split files.")
+                raise UserError("Found no released clips (LABEL_INDEX.mp4), prompts or split files there.")
             for file in split_files:
                 self._take_split(file.read_bytes())
             os.sync()
             self._finish()
-            marker.unlink(missing_ok=True)
+            for marker in markers:
+                marker.unlink(missing_ok=True)
         return self.counts
+
+    def _read(self, path: Path, marker: Path) -> None:
+        before = self.counts["new clips"]
+        try:
+            for member in tqdm(_members(path, f"{path.parent.name}/{path.name}"), path.name, delay=2, unit="file"):
+                self._take(*member)
+                if self.counts["new clips"] == before + 1:
+                    update(marker, str(path))
+        except (tarfile.TarError, EOFError) as error:
+            raise UserError(f"An archive in {path} is damaged ({error}). Download it again, and import it.") from None
 
     def _tag(self, name: str) -> str:
         for part in reversed(name.lower().replace("kinetics", "k100").split("/")):
@@ -182,8 +186,7 @@ class Importer:
             if imported := {clip for clip in made if clip.partition("-")[0] in TAGS}:
                 self._record(shelf, imported, prompts)
                 shelf.relist(_listed(shelf, made, imported, split_files))
-                if "k100" not in tags:
-                    self.counts["K100-LT clips with no split file"] += sum(clip.startswith("k100") for clip in imported)
+                self.unordered |= "k100" not in tags and any(clip.startswith("k100") for clip in imported)
 
     @staticmethod
     def _record(shelf: Shelf, imported: set[str], prompts: dict[str, str]) -> None:

@@ -70,4 +70,5 @@ def draw_demo_data(folder: Path) -> None:
                     draw(action, look, seed, (60, 128, 160), 25),
                     25,
                     crf=26,
+                    preset="veryfast",
                 )

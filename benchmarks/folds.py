@@ -1,0 +1,111 @@
+"""Validation folds of a long-tailed set and its pool, for choosing defaults without the test clips."""
+
+import argparse
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gen2balance import device, hub
+from gen2balance.config import Settings
+from gen2balance.data import listing, splits
+from gen2balance.data.groups import groups
+from gen2balance.evaluation import accuracy
+from gen2balance.features import sources, weights
+from gen2balance.features.cache import TokenCache
+from gen2balance.features.layout import Example, views_for
+from gen2balance.features.shape import shape_of
+from gen2balance.features.viewer import Viewer, autocast
+from gen2balance.files import digest, file_hash
+from gen2balance.pipeline import keys
+from gen2balance.pipeline.create import settings_for
+from gen2balance.training import loop
+from gen2balance.training.methods import METHODS, scheduled
+
+HELD_OUT = 0.25
+
+
+def arguments(description: str, runs: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="a folder with train/ and pool/, each of class folders")
+    parser.add_argument("--runs", type=int, default=runs, help="folds, each with its own seed")
+    parser.add_argument("--first", type=int, default=0, help="the first fold's seed")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="on top of the small preset")
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep cached views between calls")
+    return parser
+
+
+@dataclass(frozen=True)
+class Fold:
+    seed: int
+    real: list[Example]
+    added: list[Example]
+    held: list[Example]
+    counts: list[int]
+
+
+class Bench:
+    def __init__(self, data: Path, assignments: Sequence[str], scratch: Path) -> None:
+        device.one_thread_each()
+        self.settings: Settings = settings_for(scratch, "small", ["B=20", *assignments])
+        self.where, self.folder = device.best(), hub.locate(self.settings.backbone.model, download=True)
+        self.shape = shape_of(self.folder, self.settings.backbone)
+        self.viewer = Viewer(weights.load_trunk(self.folder, self.shape), self.settings, self.where)
+        found = {part: listing.read_folder(data / part) for part in ("train", "pool")}
+        self.entries = [
+            e._replace(path=str(data / part / e.path), source=e.source or e.path) for part in found for e in found[part]
+        ]
+        self.profile = Counter(entry.label for entry in found["train"])
+        self.classes = sorted(self.profile)
+        self.uids = {entry.path: file_hash(entry.path)[:16] for entry in self.entries}
+        seen = self.settings.model_dump(
+            include={"backbone": True, "video": True, "augment": True, "train": {"drop_path"}}
+        )
+        name = digest([keys.code("tokens"), seen, self.settings.cache.stored_tokens])
+        self.cache = TokenCache(scratch / name, self.shape, self.settings.cache, lambda: self.viewer)
+        self.scoring_views = cache(self.viewer.scoring_views)
+
+    def fold(self, seed: int) -> Fold:
+        """Holds out whole source videos, draws the real counts from the rest, and fills with what is left."""
+        rest, held = splits.hold_out(self.entries, HELD_OUT, seed)
+        real, added, counts = [], [], []
+        for label, name in enumerate(self.classes):
+            own = splits.by_class(rest)[name]
+            own = [own[n] for n in np.random.default_rng([seed, label]).permutation(len(own))]
+            counts.append(count := min(len(own), self.profile[name]))
+            filled = own[: max(count, self.settings.B or 0)]
+            real += [self._example(entry, views_for(count, self.settings.cache)) for entry in own[:count]]
+            added += [
+                self._example(entry, views_for(len(filled), self.settings.cache), True) for entry in filled[count:]
+            ]
+        return Fold(seed, real, added, [self._example(entry) for entry in held], counts)
+
+    def _example(self, entry: listing.Entry, views: int = 0, generated: bool = False) -> Example:
+        return Example(self.uids[entry.path], entry.path, self.classes.index(entry.label), views, generated)
+
+    def cached(self, examples: Sequence[Example], depth: int) -> sources.Source:
+        return sources.Cached(self.cache, examples, self.where)
+
+    def run(self, fold: Fold, method: str = "gen2balance", source=None) -> dict[str, float]:
+        """Accuracy on the held-out clips, overall and by group."""
+        top = weights.load_top(self.folder, self.shape, len(self.classes)).to(self.where)
+        for depth, stage in enumerate(METHODS[method].stages):
+            examples = fold.real + (fold.added if stage.data == "filled" else [])
+            lesson = loop.Lesson(scheduled(stage, self.settings.train), examples, fold.counts, fold.seed, depth)
+            loop.run(top, (source or self.cached)(examples, depth), lesson, self.settings.train)
+        with torch.no_grad(), autocast(self.settings.train.precision, self.where):
+            right = [int(top(self.scoring_views(e.path)).softmax(1).mean(0).argmax()) == e.label for e in fold.held]
+        per_class = accuracy.per_class([self.classes[e.label] for e in fold.held], right)
+        return {group: v for group, v in accuracy.by_group(per_class, groups(self.profile)).items() if v is not None}
+
+
+def interval(values: Sequence[float]) -> dict[str, float]:
+    """The mean and its 90% bootstrap interval."""
+    means = np.random.default_rng(0).choice(values, (10_000, len(values))).mean(1)
+    low, high = np.percentile(means, [5, 95])
+    return {"mean": round(statistics.fmean(values), 2), "low": round(float(low), 2), "high": round(float(high), 2)}
