@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -92,8 +93,7 @@ class VideoFile:
             frames, at, frame = container.decode(stream), -1, None
             for index in wanted:
                 if self.stamps is not None and index - at > SEEK_FRAMES:
-                    container.seek(int(self.stamps[index]), stream=stream)
-                    frames, at = container.decode(stream), -1
+                    frames, at = _from_before(container, stream, self.stamps, index), -1
                 while at < index and (following := next(frames, None)) is not None:
                     frame = following
                     at = at + 1 if self.stamps is None else int(np.searchsorted(self.stamps, frame.pts))
@@ -118,6 +118,16 @@ class VideoFile:
         except (RuntimeError, decord.DECORDError) as error:
             cause = str(error).strip().splitlines()[0]
             raise Unreadable(self.path, f"decord cannot read it ({cause}); set video.reader to pyav") from None
+
+
+def _from_before(container: Any, stream: Any, stamps: NDArray[np.int64], index: int) -> Iterator[Any]:
+    """Frames from a key frame at or before `index`. With open groups of pictures, a seek can land after it."""
+    for back in (0, SEEK_FRAMES, index):
+        container.seek(int(stamps[max(0, index - back)]), stream=stream)
+        frames = container.decode(stream)
+        if (first := next(frames, None)) is not None and first.pts <= stamps[index]:
+            return chain([first], frames)
+    return iter(())
 
 
 def _fitted(frames: Iterator[Frames], side: int | None) -> list[Frames]:

@@ -20,15 +20,13 @@ def by_class(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 def hold_out(entries: list[Entry], share: float, seed: int) -> tuple[list[Entry], list[Entry]]:
     """Holds out about `share` of each class, in whole source videos, and leaves every class a clip to train on."""
-    held: set[str] = set()
-    kept: set[str] = set()
-    for _, members in sorted(by_class(entries).items()):
-        sizes = Counter(entry.source for entry in members)
-        free = sorted(set(sizes) - held, key=lambda source: (source in kept, digest([seed, "hold", source])))
-        kept.update(free[-1:])
+    classes = [Counter(entry.source for entry in members) for _, members in sorted(by_class(entries).items())]
+    orders = [sorted(sizes, key=lambda source: digest([seed, "hold", source])) for sizes in classes]
+    kept, held = {order[-1] for order in orders}, set[str]()
+    for sizes, order in zip(classes, orders, strict=True):
         taken = sum(size for source, size in sizes.items() if source in held)
-        for source in free:
-            if source not in kept and taken < share * len(members):
+        for source in order:
+            if source not in kept and source not in held and taken < share * sizes.total():
                 held.add(source)
                 taken += sizes[source]
     return [e for e in entries if e.source not in held], [e for e in entries if e.source in held]

@@ -37,7 +37,7 @@ def paired_interval(
     """
     import numpy as np
 
-    rng, gaps, names = np.random.default_rng(0), np.asarray(differences, dtype=float), np.asarray(labels)
+    rng, gaps, names = np.random.default_rng(0), np.asarray(differences, dtype=float), np.array(list(labels))
     seeds = rng.multinomial(len(gaps), np.full(len(gaps), 1 / len(gaps)), draws) / len(gaps)
     means = []
     for name in np.unique(names):

@@ -25,9 +25,11 @@ def across(generated: np.ndarray, rng: np.random.Generator) -> Indices:
     return np.where(generated, rng.choice(real, len(generated)), rng.choice(made, len(generated)))
 
 
-def contributions(counts: Tensor, decay: float = 0.25, low: float = 0.6, high: float = 0.001) -> Tensor:
+def contributions(
+    counts: Tensor, decay: float = 0.25, low: float = 0.6, high: float = 0.001, shift: float | None = None
+) -> Tensor:
     """LMR (Perrett et al. 2023): how much of a class's feature is rebuilt from others; `low` for the rarest."""
-    rarity = 1 / ((counts + counts.min().clamp(min=5)) * decay).log()
+    rarity = 1 / ((counts + (shift or counts.min().clamp(min=5))) * decay).log()
     return high + (low - high) * (rarity - rarity.min()) / (rarity.max() - rarity.min()).clamp(min=1e-12)
 
 

@@ -1,0 +1,121 @@
+B: 330                                # Clips that a class is filled to. null means the largest class.
+seeds: [0]                            # Training seeds. Tables show the mean and spread.
+tables: ["table5"]                    # What `dvc repro` and `dvc exp run` build.
+max_gpu_hours: 10000                  # A run that would generate for longer stops and shows its plan.
+executor: local                       # How DVC's stages run Snakemake: local or slurm.
+store: null                           # Where prompts, clips and checkpoints live. null means inside the git directory.
+
+dataset:
+  name: k100-lt                       # Names the collections of generated clips. A new name starts them afresh.
+  benchmark: k100-lt                  # Takes its classes, counts and groups.
+  train: null                         # A folder with a subfolder for each class, or a list file.
+  test: null                          # The same. null holds a fifth of the training videos out.
+  full: null                          # The training set before it was cut to a long tail, for the ce-full row.
+  root: null                          # Where a list's paths start. null means the list's own folder.
+  classes: null                       # Names for numeric labels, if they do not lie beside the list.
+  skip_unreadable: false              # Leave out unreadable and missing videos instead of stopping.
+  ratio: null                         # Cut to a long tail with this largest/smallest ratio.
+  popularity: null                    # Captions or a class,count table: the least mentioned classes become rare.
+  validation: 0                       # Score on this share of train, never on test.
+  seed: 0                             # Seeds the splits above.
+
+prompts:
+  writer: gemini                      # gemini, openai, local or template.
+  model: gemini-3.8-flash             # The writer's model. Changing it keeps the prompts already written.
+  tier: exemplars                     # naive, diversity, profile or exemplars.
+  send_videos: true                   # Whether five training clips a class may leave this machine.
+  label: ""                           # A new label starts new prompts, and so new clips.
+  base_url: null                      # The server of the openai writer, or a proxy for Gemini.
+  concurrency: 16                     # Requests in flight.
+  requests_per_minute: 900            # The writer's rate limit.
+  timeout: 300                        # Seconds to wait for a reply.
+
+generator:
+  backend: diffusers                  # diffusers, stills, pool or sketch.
+  model: Wan-AI/Wan2.1-T2V-14B-Diffusers  # A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.
+  preset: paper                       # paper, fast or 24gb.
+  pool: null                          # A folder of class folders, for the pool backend.
+  label: ""                           # A new label starts new clips from the same prompts.
+  seed: 0                             # Mixed into the seed of each clip not yet made.
+  width: null                         # null, here and below, takes the preset's value.
+  height: null
+  frames: null
+  fps: null
+  steps: null
+  guidance: null
+  shift: null
+  negative_prompt: null
+  lora: null                          # A safetensors file, or OWNER/REPO/FILE on the hub.
+
+backbone:
+  model: MCG-NJU/videomae-base        # A hub id or a folder: VideoMAE, V-JEPA 2, DINOv2 or ViT.
+  frames: 16                          # Frames in a view.
+  size: 224                           # Side of a view in pixels. VideoMAE keeps its own.
+  layers: null                        # Keep only the first blocks. null keeps all.
+
+video:
+  reader: pyav                        # pyav or decord.
+  sampling: stride                    # time counts the stride at 30 fps; stride, in a file's frames.
+  stride: 4                           # Distance between the frames of a view.
+
+augment:
+  operations: 4                       # RandAugment draws, each applied half the time.
+  magnitude: 7                        # RandAugment strength, of 10.
+  min_area: 0.08                      # Smallest share of the frame that a crop keeps.
+  flip: 0.5                           # Chance of a mirror image. Use 0 if left and right are different classes.
+  erase: 0.25                         # Chance of a box of noise.
+
+train:
+  mode: cached                        # cached trains on stored tokens; exact, on fresh pixels.
+  epochs: 100                         # Stage 1.
+  stage2_epochs: 35                   # Stage 2.
+  batch_size: 84                      # Clips in a step.
+  lr: 0.005                           # Base rate of stage 1. The peak is lr x batch_size / 256.
+  stage2_lr: 0.0005                   # Base rate of stage 2.
+  warmup_epochs: 5
+  weight_decay: 0.05
+  layer_decay: 0.75                   # The last block's rate, as a share of the head's.
+  drop_path: 0.1                      # In the last block; it falls to 0 in the first.
+  repeats: 2                          # Views of each clip in an exact step.
+  label_smoothing: 0
+  mixup: 0                            # Beta parameter of mixup on pooled features. 0 is off.
+  precision: auto                     # auto takes bf16 where the hardware has it.
+
+cache:
+  class_views: 128                    # Views that a class's clips share, so rare clips get many.
+  min_views: 2                        # For each clip.
+  max_views: 16
+  stored_tokens: 0.25                 # Share of a view's tokens kept on disk.
+  step_tokens: 0.125                  # Share of a view's tokens drawn for a step.
+  disk_gb: 100                        # A row whose views need more stops before it starts.
+  memory_gb: 2                        # On a CPU, views that fit in this stay in memory. A GPU gives half of its own.
+
+evaluation:
+  temporal_views: 5
+  spatial_views: 3
+
+scoring:
+  image_model: facebook/dinov2-small  # Compares clips with clips, for the filter and the leak check.
+  text_model: google/siglip-base-patch16-224  # SigLIP, CLIP or X-CLIP. Compares clips with class names.
+  i3d: null                           # The I3D TorchScript file, for FVD.
+  i3d_sha256: null                    # Its hash. The file holds code, and runs only if this matches.
+  viclip: null                        # A ViCLIP model folder, for the ViCLIP score.
+  run_viclip_code: false              # Agree to run the code in that folder.
+
+filter:
+  action: none                        # What to do with poor generated clips.
+  threshold: 0.5                      # A clip is poor if its quality is below this.
+  refill: 0                           # Share of extra clips to make, to stand in for those dropped.
+  text_weight: 0                      # The say of scoring.text_model in quality; the real clips have the rest.
+
+studies:
+  classes: 10                         # Classes of table6, writers and presets: their names, or how many.
+  scaling: [0, 50, 100, 200, 330, 500, 750, 990]  # Values of B in the scaling table.
+  presets: ["paper", "fast"]          # Rows of the presets table.
+  stills_model: Qwen/Qwen-Image       # The text-to-image model of table4.
+  held_back: 5                        # Generated clips a class that the forgetting table tests on.
+  writers: {"template": {"writer": "template"}}  # Further rows of the writers table: name, then `prompts` keys.
+  backbones: {"vjepa2": {"model": "facebook/vjepa2-vitl-fpc64-256", "size": 256}}  # Further rows of the backbones table: name, then `backbone` keys.
+
+methods: {}                           # Your own methods: name, then `stages`.
+rows: {}                              # Your own rows: table, row, then `method` and `set`.

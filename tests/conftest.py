@@ -1,0 +1,62 @@
+import os
+import sys
+from pathlib import Path
+
+import mocks
+import pytest
+import random_models
+from hypothesis import settings
+from support import Lab, draw_videos
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment():
+    """No test may reach a real service with the developer's key, or need an activated environment."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("GOOGLE_", "GEMINI_", "OPENAI_", "AWS_")):
+                patch.delenv(name)
+        patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        patch.setenv("DVC_NO_ANALYTICS", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    return Path(os.environ["GEN2BALANCE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def videomae(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("videomae")
+    random_models.backbone("videomae", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wan(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "tiny-wan"
+    random_models.wan().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    return draw_videos(tmp_path_factory.mktemp("videos"))
+
+
+@pytest.fixture
+def lab(tmp_path, videos, videomae):
+    """Makes small workspaces, each with its own copy of the videos."""
+    return lambda name="w", **settings: Lab.create(tmp_path / name, videos, videomae, settings)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with mocks.Service() as service:
+        monkeypatch.setenv("GEMINI_API_KEY", mocks.KEY)
+        monkeypatch.setenv("OPENAI_API_KEY", mocks.KEY)
+        yield service

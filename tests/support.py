@@ -1,0 +1,150 @@
+"""A small workspace, driven the way a user drives it."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gen2balance import config, video
+from gen2balance.files import seed_of
+from gen2balance.pipeline import create
+from gen2balance.pipeline.planner import Planner
+from gen2balance.pipeline.workspace import Workspace
+from gen2balance.synthesis.figures import Look, draw
+
+AWKWARD_NAME = '=<b>kick</b> (it\'s "$HOME") {x} 踢'.replace("/", "|")
+COUNTS = {"running": 5, "waving": 2, AWKWARD_NAME: 1}
+COLOURS = {"running": (220, 60, 60), "waving": (60, 200, 60), AWKWARD_NAME: (60, 60, 220)}
+QUICK = {
+    "B": 4,
+    "tables": ["quick"],
+    "rows": {"quick": {"filled": {"method": "real-prior"}}},
+    "generator": {"backend": "sketch", "width": 64, "height": 32, "frames": 9},
+    "backbone": {"frames": 4, "size": 32},
+    "video.stride": 2,
+    "augment": {"operations": 0, "min_area": 0.5},
+    "train": {"epochs": 12, "stage2_epochs": 4, "batch_size": 4, "lr": 0.3, "stage2_lr": 0.05, "warmup_epochs": 1},
+    "cache": {"max_views": 2, "stored_tokens": 0.5, "step_tokens": 0.25},
+    "evaluation": {"temporal_views": 2, "spatial_views": 1},
+}
+
+
+def draw_clip(path, name="running", number=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    look = Look(COLOURS[name], COLOURS[name], (0, 0, 0), grain=4)
+    video.write(path, draw(name, look, seed_of(path.parent.parent.name, name, number), (12, 32, 64), 25), 25)
+    return path
+
+
+def draw_videos(folder):
+    for name, count in COUNTS.items():
+        for split, clips in (("train", count), ("test", 4), ("pool", 5)):
+            for number in range(clips):
+                draw_clip(folder / split / name / f"{number}.mp4", name, number)
+    return folder
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+class Lab:
+    def __init__(self, root):
+        self.root, self.store = Path(root), Path(root) / ".git" / "gen2balance"
+
+    @classmethod
+    def create(cls, root, videos, backbone, settings):
+        own = shutil.copytree(videos, root.with_name(f"{root.name}-videos"))
+        create.create(root, "small", [f"dataset.train={own}/train", f"dataset.test={own}/test", "dataset.name=lab"])
+        lab = cls(root)
+        lab.videos = own
+        lab.set(QUICK | {"backbone.model": str(backbone)})
+        lab.set({key.replace("__", "."): value for key, value in settings.items()})
+        lab.commit()
+        return lab
+
+    def set(self, overrides):
+        path = self.root / "params.yaml"
+        path.write_text(create.render(config.load(path).changed(overrides)))
+
+    def commit(self):
+        self.run("git add -A && git commit -q --allow-empty -m step")
+
+    def run(self, command, status=0):
+        done = subprocess.run(
+            command, shell=True, cwd=self.root, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=900
+        )
+        assert done.returncode == status or (status is None and done.returncode), done.stdout[-6000:]
+        return done.stdout
+
+    def fails(self, command):
+        output = self.run(command, status=None)
+        assert "Traceback" not in output, output[-6000:]
+        return output
+
+    def json(self, command):
+        return json.loads(self.run(f"{command} 2>/dev/null"))
+
+    def jobs(self, arguments=""):
+        """How many jobs of each rule a dry run lists."""
+        return Counter(re.findall(r"^(?:local)?rule (\w+):", self.run(f"snakemake -n {arguments}"), re.M))
+
+    @contextmanager
+    def background(self, command):
+        """Yields the process. Its whole group, which is ours, is killed afterwards."""
+        with open(self.root.with_suffix(".log"), "a") as log:
+            process = subprocess.Popen(
+                command, shell=True, cwd=self.root, stdout=log, stderr=log, start_new_session=True
+            )
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def planner(self):
+        return Planner(Workspace(self.root))
+
+    def table(self, name="quick"):
+        with open(self.root / "results" / f"{name}.csv", newline="") as file:
+            return {row["row"]: row for row in csv.DictReader(file)}
+
+    def clips(self):
+        return {str(path.relative_to(self.store)): path.read_bytes() for path in self.store.glob("synthetic/*/*/*.mp4")}
+
+    def made(self):
+        """Every clip and page of prompts, with its time of making: a second making would show, even of equal bytes."""
+        times = {
+            str(shelf): {clip: [r["time"] for r in records] for clip, records in shelf.records().items()}
+            for shelf in Workspace(self.root).store.shelves()
+        }
+        assert all(len(made) == 1 for shelf in times.values() for made in shelf.values()), "a clip was made twice"
+        clips = {
+            name: (data, times[name.split("/", 1)[1].rpartition("/")[0]][Path(name).stem])
+            for name, data in self.clips().items()
+        }
+        return clips | {
+            str(path.relative_to(self.store)): path.read_bytes() for path in self.store.glob("prompts/*/*/*.json")
+        }
+
+    def checkpoints(self):
+        return {path.name: path.stat().st_mtime_ns for path in self.store.glob("checkpoints/models/*")}
+
+    def assert_kept(self, before, new_clips=0):
+        after = self.made()
+        assert before.items() <= after.items()
+        assert sum(name.endswith(".mp4") for name in after.keys() - before.keys()) == new_clips
+        assert new_clips or after == before
+        return after

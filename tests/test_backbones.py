@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import random_models
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from gen2balance.config import Backbone
+from gen2balance.errors import UserError
+from gen2balance.features import weights
+from gen2balance.features.shape import Shape, shape_of
+from gen2balance.features.vit import Top, Trunk, path_scales
+
+
+def ours(folder, frames=4, size=32, **options):
+    shape = shape_of(folder, Backbone(frames=frames, size=size))
+    return weights.load_trunk(folder, shape), weights.load_top(folder, shape, 2, **options)
+
+
+def pixels(frames=4, size=32):
+    return torch.randn(2, frames, 3, size, size, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("frames", [4, 8, 32])
+def test_videomae_equals_transformers_at_any_length(videomae, tmp_path, frames):
+    model = transformers.VideoMAEForVideoClassification.from_pretrained(
+        videomae, use_mean_pooling=True, num_frames=frames
+    )
+    torch.nn.init.normal_(model.fc_norm.weight)
+    model.save_pretrained(tmp_path)
+    trunk, top = ours(tmp_path, frames, with_head=True)
+    torch.testing.assert_close(top(trunk(pixels(frames))), model(pixels(frames)).logits, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["vjepa2", "dinov2", "vit"])
+def test_trunk_plus_top_equals_transformers(tmp_path, kind):
+    model, (trunk, top) = random_models.backbone(kind, tmp_path), ours(tmp_path)
+    expected = model(pixels(), skip_predictor=True) if kind == "vjepa2" else model(pixels().flatten(0, 1))
+    torch.testing.assert_close(
+        top.states(trunk(pixels())).flatten(0, 1), expected.last_hidden_state, atol=1e-4, rtol=1e-4
+    )
+
+
+def test_real_dinov2_equals_transformers():
+    from gen2balance import hub
+
+    folder = hub.locate("facebook/dinov2-small", download=True)
+    (trunk, top), views = ours(folder, 1, 112), pixels(1, 112)
+    expected = transformers.AutoModel.from_pretrained(folder)(views[:, 0]).last_hidden_state
+    torch.testing.assert_close(top.states(trunk(views))[:, 0], expected, atol=1e-3, rtol=1e-3)
+
+
+def test_vjepa2_tokens_keep_their_positions(tmp_path):
+    random_models.backbone("vjepa2", tmp_path)
+    trunk, top = ours(tmp_path)
+    tokens, order = trunk(pixels()), torch.stack([torch.randperm(32) for _ in range(2)])[:, None]
+    shuffled = tokens.take_along_dim(order[..., None], 2)
+    torch.testing.assert_close(top.features(shuffled, order), top.features(tokens), atol=1e-5, rtol=1e-4)
+    assert not torch.allclose(top.features(shuffled), top.features(tokens), atol=1e-4)
+
+
+def test_the_published_bias_names_arrive_and_fc_norm_starts_fresh(videomae):
+    saved, (trunk, top) = load_file(videomae / "model.safetensors"), ours(videomae)
+    for block, number in ((trunk.blocks[0], 0), (top.block, 2)):
+        for layer, name in ((block.query, "q_bias"), (block.value, "v_bias")):
+            assert layer.bias.any() and torch.equal(
+                layer.bias, saved[f"videomae.encoder.layer.{number}.attention.attention.{name}"]
+            )
+    assert (top.norm.weight == 1).all() and not top.norm.bias.any()
+
+
+@pytest.mark.parametrize("key", ["layer.0.attention.attention.q_bias", "layer.2.output.dense.weight"])
+def test_a_missing_key_is_an_error(tmp_path, key):
+    random_models.backbone("videomae", tmp_path)
+    saved = load_file(tmp_path / "model.safetensors")
+    save_file(
+        {k: v.clone() for k, v in saved.items() if k != f"videomae.encoder.{key}"}, tmp_path / "model.safetensors"
+    )
+    with pytest.raises(UserError, match="no weights of the right shape for 1 keys"):
+        ours(tmp_path)
+
+
+def test_a_shape_that_cannot_work_is_refused(videomae):
+    with pytest.raises(UserError, match=r"backbone\.frames of 2"):
+        ours(videomae, frames=3)
+
+
+def test_the_papers_parameter_counts():
+    with torch.device("meta"):
+        trunk, top = (sum(p.numel() for p in part.parameters()) for part in (Trunk(Shape()), Top(Shape(), 100)))
+    assert (top, trunk + top) == (7_165_540, 86_304_100)
+
+
+def test_drop_path_rises_with_depth_and_keeps_the_mean():
+    scales = path_scales(np.random.default_rng(0), 20_000, Shape(), 0.1)
+    torch.testing.assert_close((scales == 0).float().mean((1, 2)), torch.linspace(0, 0.1, 12), atol=0.005, rtol=0)
+    assert scales.mean() == pytest.approx(1, abs=0.002)

@@ -1,0 +1,227 @@
+import importlib.util
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import COUNTS, QUICK
+
+from gen2balance.config import Augment, Settings, Stage
+from gen2balance.errors import UserError
+from gen2balance.features import augment, cache, sources, weights
+from gen2balance.features.layout import Example
+from gen2balance.features.shape import Shape, shape_of
+from gen2balance.features.viewer import Viewer
+from gen2balance.training import loop
+from gen2balance.training.methods import METHODS, scheduled
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+class Rig:
+    def __init__(self, backbone, videos, folder, where="cpu", **overrides):
+        self.settings = Settings().changed(QUICK).changed({k.replace("__", "."): v for k, v in overrides.items()})
+        self.backbone, self.where, self.shape = (
+            backbone,
+            torch.device(where),
+            shape_of(backbone, self.settings.backbone),
+        )
+        self.viewer = Viewer(weights.load_trunk(backbone, self.shape), self.settings, self.where)
+        self.cache = cache.TokenCache(folder / "cache", self.shape, self.settings.cache, lambda: self.viewer)
+        self.train, self.test = (
+            [
+                Example(f"{split}{n}{f.stem}", str(f), n, 2, f.stem == "1")
+                for n, name in enumerate(COUNTS)
+                for f in sorted((videos / split / name).iterdir())
+            ]
+            for split in ("train", "test")
+        )
+
+    def source(self, examples):
+        return (
+            sources.Exact(self.viewer, examples)
+            if self.settings.train.mode == "exact"
+            else sources.Cached(self.cache, examples, self.where)
+        )
+
+    def top(self):
+        return weights.load_top(self.backbone, self.shape, 3).to(self.where)
+
+    def run(self, stage=METHODS["bsce"].stages[0], top=None, source=None, resume=None, **lesson):
+        top = top or self.top()
+        lesson = loop.Lesson(
+            scheduled(stage, self.settings.train),
+            **{"examples": self.train, "real_counts": list(COUNTS.values())} | lesson,
+        )
+        self.curve = loop.run(top, source or self.source(lesson.examples), lesson, self.settings.train, resume)
+        return top
+
+
+@pytest.fixture
+def rig(videomae, videos, tmp_path):
+    return lambda **overrides: Rig(videomae, videos, tmp_path, **overrides)
+
+
+def state(module):
+    return {name: value.clone() for name, value in module.state_dict().items()}
+
+
+def changed(before, module):
+    return {name for name, value in module.state_dict().items() if not torch.equal(value, before[name])}
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("mode", ["cached", "exact"])
+def test_it_learns_and_only_the_top_trains(rig, mode, where):
+    setup = rig(train__mode=mode, where=where)
+    trunk, start, top = state(setup.viewer.trunk), state(setup.top()), setup.run()
+    assert changed(trunk, setup.viewer.trunk) == set() and changed(start, top) == set(start)
+    assert {name.partition(".")[0] for name in start} == {"block", "norm", "head"}
+    assert [int(top(setup.viewer.scoring_views(e.path)).mean(0).argmax()) for e in setup.test] == [
+        e.label for e in setup.test
+    ]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("decord"), reason="decord has no wheel here")
+@pytest.mark.parametrize("where", DEVICES)
+def test_decord_trains_for_two_epochs_on_two_workers_as_pyav_does(rig, monkeypatch, where):
+    monkeypatch.setattr("gen2balance.device.cores", lambda: 2)
+    tops = [
+        rig(train__mode="exact", train__epochs=2, video__reader=reader, where=where).run()
+        for reader in ("pyav", "decord")
+    ]
+    torch.testing.assert_close(state(tops[0]), state(tops[1]))
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"), [("crt", {"head.weight", "head.bias"}), ("sariyildiz", {"head.weight", "head.bias"})]
+)
+def test_a_head_only_stage_leaves_the_features_alone(rig, method, expected):
+    setup, (first, second) = rig(), METHODS[method].stages
+    top = setup.run(first, examples=[e for e in setup.train if e.label < 2])  # A class with no clips does no harm.
+    before = state(top)
+    assert changed(before, setup.run(second, top, depth=1)) == expected
+
+
+def test_an_etf_head_trains_only_its_bias(rig):
+    top = rig().run(METHODS["ewb-fdr"].stages[0])
+    torch.testing.assert_close(top.head.weight @ top.head.weight.T, 1.5 * torch.eye(3) - 0.5)
+    assert top.head.bias.any()
+
+
+def test_rates_and_decay_by_parameter(rig):
+    setup = rig()
+    top = setup.top()
+    groups = loop.make_optimiser(top, Stage(), setup.settings.train).param_groups
+    found = {id(p): (group["scale"], group["weight_decay"]) for group in groups for p in group["params"]}
+    parameters = (top.block.fc1.weight, top.block.fc1.bias, top.norm.weight, top.head.weight)
+    assert [found[id(p)] for p in parameters] == [(0.75, 0.05), (0.75, 0), (1, 0), (1, 0.05)]
+
+
+@pytest.mark.parametrize(
+    ("prior", "expected"), [("real", [0.037432, 3.340017, 6.642602]), ("seen", [0.407606, 1.407606, 2.407606])]
+)
+def test_the_prior_is_the_real_or_the_filled_counts(prior, expected):
+    examples = [Example("", "", label) for label in range(3)]
+    lesson = loop.Lesson(Stage(loss="balanced_softmax", prior=prior), examples, [100, 10, 1])
+    objective = loop.Objective(lesson, Settings().train, torch.device("cpu"))
+    assert objective.loss(torch.tensor([[2.0, 1, 0]] * 3), torch.eye(3)).tolist() == pytest.approx(expected, abs=1e-5)
+
+
+class Faulty:
+    def __init__(self, source, epoch, fault):
+        self.source, self.repeats, self.left, self.fault = source, source.repeats, epoch, fault
+
+    def batches(self, batches, rng):
+        self.left -= 1
+        for tokens, positions in self.source.batches(batches, rng):
+            yield (self.fault(tokens) if self.left == 0 else tokens), positions
+
+
+def interrupt(tokens):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("mode", ["cached", "exact"])
+@pytest.mark.parametrize(
+    ("fault", "error"), [(interrupt, KeyboardInterrupt), (lambda tokens: tokens * np.nan, UserError)]
+)
+def test_a_resumed_run_equals_an_unbroken_one(rig, tmp_path, monkeypatch, capsys, mode, fault, error):
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    setup, resume = (
+        rig(train__mode=mode, train__epochs=5, train__drop_path=0.2, train__mixup=0.8),
+        tmp_path / "resume.pt",
+    )
+    unbroken, curve = state(setup.run()), setup.curve
+    with pytest.raises(error, match="stopped being finite in epoch 4" if error is UserError else None):
+        setup.run(source=Faulty(setup.source(setup.train), 4, fault), resume=resume)
+    assert changed(unbroken, setup.run(resume=resume)) == set() and setup.curve == curve
+    assert "Resuming after epoch 3" in capsys.readouterr().err
+
+
+def test_a_damaged_resume_file_restarts_the_stage(rig, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    setup, resume = rig(train__epochs=2), tmp_path / "resume.pt"
+    unbroken, data = state(setup.run(resume=resume)), bytearray(resume.read_bytes())
+    data[len(data) // 2 : len(data) // 2 + 400] = bytes(400)
+    resume.write_bytes(data)
+    assert changed(unbroken, setup.run(resume=resume)) == set() and "is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("where", DEVICES)
+def test_streamed_views_train_as_those_in_memory_do_even_if_deleted_or_damaged(rig, capsys, where):
+    setup = rig(where=where, train__precision="fp32")
+    expected, source = state(setup.run()), setup.source(setup.train)
+    source.table = None
+    os.unlink(setup.cache.layout.path(setup.train[0].uid, 1))
+    with open(setup.cache.layout.path(setup.train[1].uid, 0), "r+b") as file:
+        file.write(b"\xff" * 8)
+    torch.testing.assert_close(state(setup.run(source=source)), expected, atol=1e-3, rtol=1e-3)
+    assert "is damaged" in capsys.readouterr().err
+
+
+def test_a_view_depends_on_its_clip_and_number_alone(rig):
+    setup = rig(augment__operations=4, train__drop_path=0.2, train__precision="fp32")
+    path = setup.train[0].path
+    alone, among = (
+        setup.viewer.training_views(path, [np.random.default_rng(n) for n in seeds]) for seeds in ([2], [0, 1, 2])
+    )
+    torch.testing.assert_close(alone[0], among[2], atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(among[0], among[1], atol=0.1)
+
+
+def test_a_set_smaller_than_a_batch_still_trains(rig):
+    setup = rig(train__batch_size=84, train__lr=0.02)
+    setup.run()
+    assert setup.curve[-1] < setup.curve[0] / 2
+
+
+def test_a_clip_of_no_weight_teaches_nothing(rig):
+    setup = rig()
+    shares, wrong = [0.0] + [1.0] * 7, [setup.train[0]._replace(label=2), *setup.train[1:]]
+    assert changed(state(setup.run(weights=shares)), setup.run(weights=shares, examples=wrong)) == set()
+
+
+def test_int8_survives_outlying_channels():
+    shape, tokens = replace(Shape(), kind="dinov2", frames=2, width=64), torch.randn(2, 197, 64)
+    tokens[..., :3] = 40 * tokens[..., :3] + 500
+    rows = torch.frombuffer(bytearray(cache.pack(tokens, 49, np.random.default_rng(0))), dtype=torch.uint8)[None]
+    values, positions = cache.unpack(rows, shape, 49, torch.arange(49).expand(1, 2, 49))
+    error = values[0] - tokens.take_along_dim(positions[0, ..., None], 1)
+    assert error[..., 3:].std() < 0.01 and len(set(positions[0, 0].tolist())) == 49
+
+
+@pytest.mark.parametrize("where", DEVICES)
+def test_every_operation_changes_the_picture_and_treats_frames_alike(where):
+    frames = torch.randint(30, 200, (1, 3, 24, 32), dtype=torch.uint8, device=where).repeat(2, 1, 1, 1)
+    assert len(augment._operations()) == 15
+    for operation in augment._operations():
+        result = operation(frames, 0.7, -0.7)
+        assert (result.shape, result.dtype) == (frames.shape, torch.uint8)
+        assert torch.equal(result[0], result[1]) and not torch.equal(result, frames)
+    plain = Augment(operations=0, min_area=1, flip=1, erase=0)
+    square = frames[..., :24]
+    assert torch.equal(
+        augment.augment(square, 24, plain, np.random.default_rng(0), lambda x: x), square.flip(-1).float()
+    )
