@@ -52,6 +52,7 @@ class Fold:
 class Bench:
     def __init__(self, data: Path, assignments: Sequence[str], scratch: Path) -> None:
         device.one_thread_each()
+        self.data = data
         self.settings: Settings = settings_for(scratch, "small", ["B=20", *assignments])
         self.where, self.folder = device.best(), hub.locate(self.settings.backbone.model, download=True)
         self.shape = shape_of(self.folder, self.settings.backbone)
@@ -62,7 +63,6 @@ class Bench:
         ]
         self.profile = Counter(entry.label for entry in found["train"])
         self.classes = sorted(self.profile)
-        self.uids = {entry.path: file_hash(entry.path)[:16] for entry in self.entries}
         seen = self.settings.model_dump(
             include={"backbone": True, "video": True, "augment": True, "train": {"drop_path"}}
         )
@@ -73,10 +73,21 @@ class Bench:
     def fold(self, seed: int) -> Fold:
         """Holds out whole source videos, draws the real counts from the rest, and fills with what is left."""
         rest, held = splits.hold_out(self.entries, HELD_OUT, seed)
+        classes = [splits.by_class(rest)[name] for name in self.classes]
+        shuffled = [
+            [own[n] for n in np.random.default_rng([seed, label]).permutation(len(own))]
+            for label, own in enumerate(classes)
+        ]
+        return self._filled(seed, shuffled, held)
+
+    def final(self, seed: int) -> Fold:
+        """The real training set filled from the pool, and the test clips. Never for choosing anything."""
+        tests = [e._replace(path=str(self.data / "test" / e.path)) for e in listing.read_folder(self.data / "test")]
+        return self._filled(seed, [splits.by_class(self.entries)[name] for name in self.classes], tests)
+
+    def _filled(self, seed: int, classes: list[list[listing.Entry]], held: list[listing.Entry]) -> Fold:
         real, added, counts = [], [], []
-        for label, name in enumerate(self.classes):
-            own = splits.by_class(rest)[name]
-            own = [own[n] for n in np.random.default_rng([seed, label]).permutation(len(own))]
+        for name, own in zip(self.classes, classes, strict=True):
             counts.append(count := min(len(own), self.profile[name]))
             filled = own[: max(count, self.settings.B or 0)]
             real += [self._example(entry, views_for(count, self.settings.cache)) for entry in own[:count]]
@@ -86,7 +97,7 @@ class Bench:
         return Fold(seed, real, added, [self._example(entry) for entry in held], counts)
 
     def _example(self, entry: listing.Entry, views: int = 0, generated: bool = False) -> Example:
-        return Example(self.uids[entry.path], entry.path, self.classes.index(entry.label), views, generated)
+        return Example(file_hash(entry.path)[:16], entry.path, self.classes.index(entry.label), views, generated)
 
     def cached(self, examples: Sequence[Example], depth: int) -> sources.Source:
         return sources.Cached(self.cache, examples, self.where)

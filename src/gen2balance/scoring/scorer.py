@@ -41,7 +41,7 @@ class Scorer:
     def viclip(self) -> encoders.Encoder:
         return encoders.ViCLIP(Path(self.settings.viclip or ""), agreed=self.settings.run_viclip_code)
 
-    def _vectors(self, encoder: str, clips: Clips) -> Vectors:
+    def vectors(self, encoder: str, clips: Clips) -> Vectors:
         return getattr(self, encoder).clips(clips, self.store.cache / "vectors" / self.keys[encoder])
 
     def _names(self, encoder: str) -> Vectors:
@@ -49,17 +49,17 @@ class Scorer:
 
     def doubt(self, made: Clips) -> dict[str, Any]:
         encoder = "viclip" if self.settings.viclip else "text_model"
-        doubts = measures.doubt(measures.text_chances(self._vectors(encoder, made), self._names(encoder)))
+        doubts = measures.doubt(measures.text_chances(self.vectors(encoder, made), self._names(encoder)))
         return {clip.uid: round(float(value), 5) for clip, value in zip(made, doubts, strict=True)}
 
     def quality(self, made: Clips, real: Clips, text_weight: float) -> dict[str, Any]:
-        vectors, labels = self._vectors("image_model", made), [clip.label for clip in made]
+        vectors, labels = self.vectors("image_model", made), [clip.label for clip in made]
         seen = measures.likeness(
-            vectors, labels, self._vectors("image_model", real), [c.label for c in real], len(self.classes)
+            vectors, labels, self.vectors("image_model", real), [c.label for c in real], len(self.classes)
         )
         likenesses = [(1 - text_weight, seen)]
         if text_weight:
-            read = measures.unit(self._vectors("text_model", made)) @ measures.unit(self._names("text_model")).T
+            read = measures.unit(self.vectors("text_model", made)) @ measures.unit(self._names("text_model")).T
             likenesses.append((text_weight, read))
         scores, twins = measures.quality(likenesses, labels), measures.duplicates(vectors, labels)
         return {
@@ -70,16 +70,16 @@ class Scorer:
     def distance(self, made: Clips, reference: Clips, control: Clips) -> dict[str, Any]:
         """The three sets are of equal size, class by class. The control is real too, and gives the floor."""
         looks, reads = "i3d" if self.settings.i3d else "image_model", "viclip" if self.settings.viclip else "text_model"
-        base, texts = self._vectors(looks, reference), self._names(reads)
+        base, texts = self.vectors(looks, reference), self._names(reads)
         return {
-            "distance": measures.frechet(self._vectors(looks, made), base),
-            "floor": measures.frechet(self._vectors(looks, control), base),
-            "alignment": measures.alignment(self._vectors(reads, made), texts[[clip.label for clip in made]]),
+            "distance": measures.frechet(self.vectors(looks, made), base),
+            "floor": measures.frechet(self.vectors(looks, control), base),
+            "alignment": measures.alignment(self.vectors(reads, made), texts[[clip.label for clip in made]]),
         }
 
     def leaks(self, made: Clips, real: Clips, test: Clips) -> dict[str, Any]:
         """Each test clip's closest generated clip, beside its closest real training clip as a control."""
-        vectors, generated, tests = (self._vectors("image_model", clips) for clips in (real, made, test))
+        vectors, generated, tests = (self.vectors("image_model", clips) for clips in (real, made, test))
         known = np.linspace(0, len(test) - 1, min(len(test), KNOWN_COPIES)).astype(int)
         copies = np.stack([self.image_model.clip(test[n].path, crop=0.05) for n in known])
         threshold = float(np.quantile((measures.unit(copies) * measures.unit(tests[known])).sum(1), 0.1))

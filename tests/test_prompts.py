@@ -1,0 +1,243 @@
+import base64
+import io
+import json
+import threading
+
+import av
+import mocks
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gen2balance.config import Prompts
+from gen2balance.errors import UserError
+from gen2balance.prompts import axes, compose, hosted
+from gen2balance.prompts.book import Book, correction, offer
+from gen2balance.prompts.writer import Profile
+from gen2balance.store import Store
+
+WRITERS = pytest.mark.parametrize("writer", ["gemini", "openai"])
+
+
+class Clock:
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(hosted, "time", fake := Clock())
+    return fake
+
+
+@pytest.fixture
+def write(tmp_path, server, clock):
+    def run(writer, counts, exemplars=None, **overrides):
+        options = {"tier": "diversity", "base_url": server.url, "concurrency": 1, "send_videos": True} | overrides
+        settings = Prompts(writer=writer, **options)
+        orders = [compose.Order(name, run.book(name), count, exemplars or {}) for name, count in counts.items()]
+        compose.compose(settings, compose.open_writer(settings, Store(tmp_path)), orders)
+
+    run.book = lambda name: Book(Store(tmp_path), "set", name)
+    return run
+
+
+def error(status, message="no", details=(), headers=None, **fields):
+    return status, {"error": {"code": status, "message": message, "details": list(details), **fields}}, headers or {}
+
+
+@WRITERS
+def test_prompts_append_and_record_who_answered(write, server, writer):
+    write(writer, {"run": 30})
+    first = write.book("run").prompts()
+    write(writer, {"run": 34}, model="another")
+    write(writer, {"run": 10})
+    assert write.book("run").prompts()[:30] == first and len(write.book("run")) == 34 and len(server.requests) == 3
+    assert {(r["model"], r["input_tokens"], r["output_tokens"]) for r in write.book("run").replies()} == {
+        (mocks.MODEL, 11, 7)
+    }
+    assert "covering 100%" in compose.summary([write.book("run")])
+
+
+@WRITERS
+def test_a_429_waits_as_told(write, server, clock, writer):
+    times = []
+    busy = error(429, details=[{"retryDelay": "53s"}], headers={"Retry-After": "53"})
+    server.script = lambda *_: times.append(clock.now) or (busy if len(times) == 1 else None)
+    write(writer, {"run": 2})
+    assert len(write.book("run")) == 2 and times[1] - times[0] == pytest.approx(53)
+
+
+@WRITERS
+def test_endless_429s_end(write, server, writer):
+    server.script = lambda *_: error(429)
+    with pytest.raises(UserError, match="requests_per_minute"):
+        write(writer, {"run": 2})
+    assert len(server.requests) == hosted.MAX_WAITS + 1
+
+
+def test_requests_keep_to_the_rate_limit(write, clock):
+    write("gemini", {"run": 100}, requests_per_minute=2)
+    assert clock.now == pytest.approx(90)
+
+
+@WRITERS
+def test_a_spent_quota_stops_the_run_which_resumes_without_repeating(write, server, writer):
+    daily = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]}, {"retryDelay": "1s"}]
+    spent = error(429, details=daily, **({"code": "insufficient_quota"} if writer == "openai" else {}))
+    server.script = lambda *_: spent if len(server.requests) == 3 else None
+    with pytest.raises(UserError, match="used up"):
+        write(writer, {"run": 60, "walk": 5}, tier="profile")
+    assert len(server.requests) == 3
+    write(writer, {"run": 60, "walk": 5}, tier="profile")
+    answered = [json.dumps(request) for n, request in enumerate(server.requests, 1) if n != 3]
+    assert len(answered) == len(set(answered)) == 6
+
+
+@WRITERS
+def test_a_404_names_the_setting_and_is_not_retried(write, server, writer):
+    server.script = lambda *_: error(404)
+    with pytest.raises(UserError, match=r"prompts\.model"):
+        write(writer, {"run": 2, "walk": 2})
+    assert len(server.requests) == 1
+
+
+@WRITERS
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda path: (200, {"promptFeedback": {"blockReason": "SAFETY"}}),
+        lambda path: mocks.answer(path, None),
+        lambda path: mocks.answer(path, None, finished=False),
+        lambda path: mocks.answer(path, '{"prompts": ["a cat", "a d', finished=False),
+        lambda path: mocks.answer(path, '{"prompts": ["a cat", "a dog"]}', finished=False),
+        lambda path: mocks.answer(path, '{"prompts": ["only one"]}'),
+        lambda path: mocks.answer(path, '{"prompts": ["a cat", " "]}'),
+        lambda path: mocks.answer(path, '{"captions": 3}'),
+    ],
+)
+def test_a_bad_reply_is_retried_a_few_times_and_its_class_named_while_others_finish(write, server, writer, reply):
+    server.script = lambda path, body: reply(path) if "blocked" in json.dumps(body) else None
+    with pytest.raises(UserError, match="- blocked: "):
+        write(writer, {"blocked": 2, "walk": 2})
+    assert not write.book("blocked").folder.exists() and len(write.book("walk")) == 2
+    assert len(server.requests) == compose.ATTEMPTS + 1
+
+
+@WRITERS
+def test_a_silent_server_times_out(write, server, writer):
+    release = threading.Event()
+    server.script = lambda *_: release.wait(30) and None
+    with pytest.raises(UserError, match=r"prompts\.timeout"):
+        write(writer, {"run": 2}, timeout=0.2)
+    release.set()
+    assert not len(write.book("run"))
+
+
+@WRITERS
+def test_a_key_that_a_server_echoes_is_not_shown(write, server, writer):
+    server.script = lambda *_: error(401, f"Incorrect key {mocks.KEY}")
+    with pytest.raises(UserError, match=r"Incorrect key \[key\]"):
+        write(writer, {"run": 2})
+
+
+def test_vertex(write, server, monkeypatch):
+    paths = []
+    monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")
+    server.script = lambda path, body: paths.append(path)
+    write("gemini", {"run": 2})
+    assert len(write.book("run")) == 2 and "publishers/google/models/gemini" in paths[0]
+
+
+@WRITERS
+@pytest.mark.parametrize("tier", ["naive", "diversity", "profile", "exemplars"])
+def test_what_each_tier_sends(write, server, videos, writer, tier):
+    write(writer, {"waving": 3}, {path.name: str(path) for path in (videos / "train/waving").iterdir()}, tier=tier)
+    sent = [json.dumps(request) for request in server.requests]
+    pictures = [text.count("inlineData") + text.count("data:image/jpeg") // 8 for text in sent]
+    assert pictures == {"naive": [], "diversity": [0], "profile": [0, 0], "exemplars": [2, 0]}[tier]
+    if tier in ("profile", "exemplars"):
+        assert write.book("waving").profile().definition in sent[1]
+    assert len({prompt["text"] for prompt in write.book("waving").prompts()}) == (1 if tier == "naive" else 3)
+
+
+def test_only_training_videos_are_sent_and_only_with_leave(lab, server):
+    space = lab(prompts={"writer": "gemini", "base_url": server.url}, B=6)
+    assert "prompts.send_videos" in space.fails("snakemake prompts") and not server.requests
+    space.set({"prompts.send_videos": True})
+    space.run("snakemake prompts")
+    manifest = space.planner().manifest
+    for book in space.store.glob("prompts/*/*/profile.json"):
+        record = json.loads(book.read_text())
+        assert set(record["exemplars"]) == {
+            clip.sha256 for clip in manifest.split("train") if clip.label == record["class"]
+        }
+    from gen2balance.prompts.gemini import _small_copy
+
+    blobs = [
+        part["inlineData"]["data"]
+        for r in server.requests
+        for part in r["contents"][0]["parts"]
+        if "inlineData" in part
+    ]
+    assert {base64.urlsafe_b64decode(blob) for blob in blobs} == {
+        _small_copy(path) for path in space.videos.glob("train/*/*")
+    }
+    assert len(av.open(io.BytesIO(base64.urlsafe_b64decode(blobs[0]))).streams) == 1
+    assert not space.run(f"grep -rl {mocks.KEY} .", status=1)
+
+
+def test_near_duplicates_are_dropped_and_their_briefs_asked_again(write, server):
+    long = " ".join(f"word{n}" for n in range(25))
+    first = json.dumps({"prompts": [long, f"{long} again", "something else"]})
+    server.script = lambda path, body: mocks.answer(path, first) if len(server.requests) == 1 else None
+    write("gemini", {"run": 3})
+    assert [prompt["number"] for prompt in write.book("run").prompts()] == [0, 2, 1]
+
+
+@given(st.text(max_size=5), st.integers(1, 90))
+def test_every_prefix_is_balanced_on_all_nine_axes(name, count):
+    covered = axes.coverage(axes.brief(name, n) for n in range(count))
+    assert len(covered) == 9 and all(max(axis.values()) - min(axis.values()) <= 1 for axis in covered.values())
+
+
+def test_only_a_change_of_meaning_corrects_a_profile(tmp_path):
+    path = tmp_path / "run.yaml"
+    offer(Profile(definition="People: running. " * 12, must_see=["legs", "no"], must_not_see=[]), path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"  \r\n\r\n"))
+    assert correction(path) is None
+    path.write_text(path.read_text().replace("must_not_see: []", "must_not_see: robots"))
+    assert correction(path)[1].must_not_see == ["robots"]
+    path.write_text(path.read_text().replace("must_see", "mustsee"))
+    with pytest.raises(UserError, match="mustsee"):
+        correction(path)
+
+
+@pytest.mark.data
+def test_the_local_writer_with_real_weights(data, tmp_path):
+    import torch
+
+    torch.manual_seed(0)
+    settings, store = (
+        Prompts(writer="local", model="HuggingFaceTB/SmolVLM2-256M-Video-Instruct", concurrency=1),
+        Store(tmp_path),
+    )
+    clips = {
+        name: {path.name: str(path) for path in (data / "ucf10/train" / name).iterdir()}
+        for name in ("Biking", "Drumming")
+    }
+    compose.compose(
+        settings,
+        compose.open_writer(settings, store),
+        [compose.Order(n, Book(store, "s", n), 2, clips[n]) for n in clips],
+    )
+    for name in clips:
+        book = Book(store, "s", name)
+        print(book.profile(), book.prompts())
+        assert len(book.profile().definition.split()) > 5 and book.replies()[-1]["input_tokens"] > 2 * 4 * 64
+        assert len({p["text"] for p in book.prompts()}) == 2 and all(name.lower() in p["text"] for p in book.prompts())
