@@ -1,7 +1,7 @@
 B: 330                                # Clips that a class is filled to. null means the largest class.
 seeds: [0]                            # Training seeds. Tables show the mean and spread.
 tables: ["table5"]                    # What `dvc repro` and `dvc exp run` build.
-max_gpu_hours: 10000                  # A run that would generate for longer stops and shows its plan.
+max_gpu_hours: 12000                  # A run that would generate for longer stops and shows its plan.
 executor: local                       # How DVC's stages run Snakemake: local or slurm.
 store: null                           # Where prompts, clips and checkpoints live. null means inside the git directory.
 

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,21 +42,15 @@ class Store:
         """Predictions or scores."""
         return self.root / "checkpoints" / "results" / f"{key}.json"
 
-    def scratch(self) -> Any:
+    def scratch(self) -> AbstractContextManager[Path]:
         return beside(self.root / "tmp" / "file")
 
-    def commit(self, finished: Path, path: Path) -> None:
-        """Gives a finished file its final name. If that name is taken, the first file stays."""
-        with open(finished, "rb") as file:
-            os.fsync(file.fileno())
-        finished.chmod(0o444)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        link(finished, path)
-
     def put(self, path: Path, data: bytes) -> None:
+        """If the name is taken, the first file stays."""
         with self.scratch() as temporary:
             temporary.write_bytes(data)
-            self.commit(temporary, path)
+            _seal(temporary, path)
+            link(temporary, path)
 
     def put_json(self, path: Path, value: object) -> None:
         self.put(path, json.dumps(value, indent=1, ensure_ascii=False).encode())
@@ -87,6 +81,13 @@ class Store:
             for name in names_in(self.root / "synthetic" / collection):
                 if (shelf := Shelf(self, collection, name)).folder.is_dir():
                     yield shelf
+
+
+def _seal(finished: Path, path: Path) -> None:
+    with open(finished, "rb") as file:
+        os.fsync(file.fileno())
+    finished.chmod(0o444)
+    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def own_id(index: int) -> str:
@@ -144,8 +145,9 @@ class Shelf:
     def add(self, clip: str, finished: Path, record: dict[str, Any]) -> None:
         """Records a clip and then commits it, so that no clip is ever without a record."""
         record = {"id": clip, "sha256": file_hash(finished), "time": time.time(), **record}
+        _seal(finished, self.path(clip))
         self.store.put_json(self._loose / f"{clip}.{digest(record, 8)}.json", record)
-        self.store.commit(finished, self.path(clip))
+        link(finished, self.path(clip))
 
     def records(self) -> dict[str, list[dict[str, Any]]]:
         """Each id's records, oldest first. An id has several if it was lost and remade, or made in two clones."""
@@ -155,7 +157,8 @@ class Shelf:
                 found += read_json(self.folder / name)
         records: dict[str, list[dict[str, Any]]] = {}
         for record in sorted(found, key=lambda record: record["time"]):
-            records.setdefault(record["id"], []).append(record)
+            if record not in (own := records.setdefault(record["id"], [])):  # Two runs may pack the same record.
+                own.append(record)
         return records
 
     def _loose_records(self) -> dict[str, dict[str, Any]]:

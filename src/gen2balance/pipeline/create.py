@@ -12,7 +12,7 @@ from gen2balance.config import Section, Settings
 from gen2balance.errors import UserError
 from gen2balance.files import parse_yaml, slug
 
-_BENCHMARK = {"video.sampling": "stride", "prompts.send_videos": True, "max_gpu_hours": 10_000}
+_BENCHMARK = {"video.sampling": "stride", "prompts.send_videos": True, "max_gpu_hours": 12_000}
 _SMALL = {
     "B": None,
     "prompts.writer": "template",
@@ -49,7 +49,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "k100-lt": _BENCHMARK | {"dataset": {"name": "k100-lt", "benchmark": "k100-lt"}},
     "ucf-lt": _BENCHMARK
     | {"B": 121, "dataset": {"name": "ucf-lt", "benchmark": "ucf-lt"}, "studies.scaling": [0, 20, 50, 121, 200, 330]},
-    "rareact": _BENCHMARK | {"dataset": {"name": "k100-lt", "benchmark": "rareact"}, "max_gpu_hours": 13_000},
+    "rareact": _BENCHMARK | {"dataset": {"name": "k100-lt", "benchmark": "rareact"}},
 }
 _PATHS = (
     *(f"dataset.{key}" for key in ("train", "test", "full", "root", "classes", "popularity")),

@@ -13,6 +13,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from gen2balance.pipeline.planner import Output, Planner
 
 RUNS = ".snakemake/gen2balance"
+KEPT_DAYS = 90
+"""How long the recipes of a failed run stay."""
 GPU_KINDS = {"generate": 4, "cache": 8, "train": 4, "evaluate": 8, "score": 8}
 """The jobs that take a GPU, and the cores that keep it fed."""
 
@@ -52,6 +55,11 @@ def _inputs(plan: Callable[["Driver", Any], Iterable["Job | str"]]) -> Callable[
             _stop(explained(error) or traceback.format_exc())
 
     return inputs
+
+
+def _target(plan: Callable[["Driver", Any], Iterable["Job"]]) -> Callable[["Driver", Any], list[str]]:
+    """For a rule with no output, which Snakemake would always run if it had no input either."""
+    return _inputs(lambda driver, wildcards: plan(driver, wildcards) or ["Snakefile"])
 
 
 class Driver:
@@ -97,24 +105,24 @@ class Driver:
     def tables(self, _: Any) -> list[str]:
         return [f"results/{table}.csv" for table in self.planner.settings.tables]
 
-    @_inputs
+    @_target
     def profiles(self, _: Any) -> list["Job"]:
         return self.planner.prompt_jobs(profiles_only=True)
 
-    @_inputs
+    @_target
     def prompts(self, _: Any) -> list["Job"]:
         return self.planner.prompt_jobs()
 
-    @_inputs
+    @_target
     def clips(self, _: Any) -> list["Job"]:
         return self.planner.clip_jobs()
 
-    @_inputs
+    @_target
     def models(self, _: Any) -> list["Job"]:
         planner = self.planner
         return planner.scheduler.jobs([e for table in planner.settings.tables for e in planner.experiments(table)])
 
-    @_inputs
+    @_target
     def scores(self, _: Any) -> list["Job"]:
         planner = self.planner
         return planner.scheduler.score(
@@ -130,7 +138,7 @@ class Driver:
             return []
         if not output.says_key():
             self.stale.append(output)
-        stamp = Path(RUNS, "stamps", output.key)
+        stamp = Path(self.folder, "stamps", f"{kind}.{name}", "stamp")  # Alone: Snakemake lists a folder only once.
         replace(stamp, self.folder)
         written = output.files[0].stat().st_mtime_ns if output.files[0].exists() else 0
         os.utime(stamp, ns=(moment := max(time.time_ns(), written + 10**6), moment))
@@ -208,5 +216,9 @@ class Driver:
         if complaints := sorted({file.read_text() for file in Path(self.folder).glob("*/*.error")}):
             note(bullets("\ngen2balance: why jobs failed:", complaints))
         sharing.publish(self.planner.workspace)
+        for folder in Path(RUNS).iterdir():
+            with suppress(FileNotFoundError):
+                if time.time() - folder.stat().st_mtime > KEPT_DAYS * 86_400:
+                    shutil.rmtree(folder)
         if not failed:  # Otherwise jobs may still be queued, and they need their recipes.
             shutil.rmtree(self.folder, ignore_errors=True)

@@ -56,7 +56,7 @@ def generate(store: Store, recipe: Recipe) -> None:
         produce.produce(shelf, recipe["class"], recipe_of(generator), generator.seed, wanted)
 
 
-def _handler(kind: str) -> Callable[[Store, Recipe], None]:
+def handler(kind: str) -> Callable[[Store, Recipe], None]:
     if kind in ("cache", "train", "evaluate", "score"):
         from gen2balance import device
         from gen2balance.pipeline import learning
@@ -86,10 +86,12 @@ def run(file: Path) -> None:
         with ExitStack() as stack:
             if job["gpus"]:
                 os.environ["CUDA_VISIBLE_DEVICES"] = stack.enter_context(gpus.reserved(job["gpus"], store))
-            _handler(job["kind"])(store, job["recipe"])
+            handler(job["kind"])(store, job["recipe"])
     except Exception as error:
         if (message := explained(error)) is None:
             raise
+        if message.startswith(str(store.root / "synthetic")):
+            message += ". `gen2balance verify` finds every damaged clip, and says how to get it back."
         try:
             complaint.write_text(message)
         finally:

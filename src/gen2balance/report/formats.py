@@ -10,6 +10,7 @@ from gen2balance.report.card import plain
 
 Rows = Sequence[Mapping[str, Any]]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}"}
 
 
 def columns(rows: Rows) -> list[str]:
@@ -70,7 +71,7 @@ def as_markdown(title: str, rows: Rows, notes: Sequence[str]) -> str:
 
 def as_latex(title: str, rows: Rows) -> str:
     def safe(text: str) -> str:
-        return re.sub(r"[\\~^&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), text).replace("±", r"$\pm$")
+        return re.sub(r"[\\~^|<>&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), text).replace("±", r"$\pm$")
 
     header, *body = [" & ".join(map(safe, line)) + r" \\" for line in display(rows)]
     opening = [r"\begin{table}", rf"\caption{{{safe(title)}. {safe(caption(rows))}}}"]

@@ -1,0 +1,182 @@
+"""DVC, with the ways in which it is known to delete or repeat work."""
+
+import json
+import shutil
+
+import pytest
+from support import Lab, draw_clip
+
+from gen2balance.pipeline import keys
+
+
+def clone(space, name):
+    space.run(f"git clone -q . ../{name}")
+    other = Lab(space.root.with_name(name))
+    other.run("git config user.name test && git config user.email test@localhost")
+    return other
+
+
+def experiments(space):
+    (_, baseline) = space.json("dvc exp show --json")[:2]
+    return {e["name"]: e["revs"][0]["data"] for e in baseline["experiments"]}
+
+
+def test_experiments_lose_and_repeat_nothing(lab):
+    space = lab(B=3)
+    space.run("snakemake")
+    made, trained = space.made(), space.checkpoints()
+    space.run("dvc exp run -n three")
+    space.assert_kept(made)
+    assert space.checkpoints() == trained and not (space.root / "results/table5.csv").exists()
+    assert (space.root / next(iter(space.clips())).replace("synthetic", "data/synthetic")).stat().st_nlink == 3
+    space.commit()
+    assert space.run("dvc repro").count("didn't change, skipping") == 3
+
+    space.set({"B": 4})
+    space.run("snakemake clips")  # Clips that DVC has never seen, which its forced checkout deletes.
+    made = space.assert_kept(made, 2)
+    assert "stopped being finite" in space.run("dvc exp run -S B=6 -S train.lr=1e30", status=None)
+    made = space.assert_kept(made, 5)
+    assert not (space.root / "results/quick.csv").exists()
+    space.run("dvc exp run -n six -S B=6 -S train.lr=0.3")
+    space.assert_kept(made)
+    assert space.table()["filled"]["B"] == "6"
+
+    metrics = "results/quick/filled/metrics.json"
+    assert {"avg", "few", "head"} <= space.json("dvc metrics diff --all --json")[metrics].keys()
+    assert experiments(space)["six"]["metrics"][metrics]["data"]["avg"] == float(space.table()["filled"]["avg"])
+    plots = space.json("dvc plots show --json")
+    assert {"results/per_class/quick/filled.csv", "results/curves/quick/filled.csv"} <= plots[
+        "data"
+    ].keys() and not plots.get("errors")
+
+    space.run("git checkout -q . && dvc checkout --force && dvc gc --workspace --force")
+    assert len(list(space.root.glob("data/synthetic/*/*/*.mp4"))) == 3
+    space.run("dvc exp apply six", status=0)
+    trained = space.checkpoints()
+    space.run("dvc exp run -n back -S B=3")
+    space.assert_kept(made)
+    assert space.checkpoints() == trained and space.table()["filled"]["B"] == "3"
+    assert len(list(space.root.glob("data/synthetic/*/*/*.mp4"))) == 10
+
+    key = space.table()["filled"]["key"]
+    draw_clip(space.videos / "test/waving/new.mp4", "waving", 60)
+    space.run("dvc repro")
+    assert space.table()["filled"]["key"] != key
+    space.assert_kept(made)
+
+
+def test_a_change_of_code_reaches_dvc(lab, monkeypatch):
+    from gen2balance.pipeline import stages
+
+    space, seen = lab(), []
+    for code in (keys.code, lambda part, real=keys.code: real(part) + "edited" * (part == "training")):
+        monkeypatch.setattr(keys, "code", code)
+        stages.survey(space.planner())
+        seen.append([(space.root / f"data/inputs/{name}.json").read_text() for name in ("clips", "models")])
+    assert seen[0][0] == seen[1][0] and seen[0][1] != seen[1][1]
+
+
+def test_temporary_and_queued_experiments_share_the_store(lab):
+    space = lab(B=3)
+    shutil.move(space.videos, space.root / "data/real")  # Ignored by git, so absent from an experiment's copy.
+    space.set({"dataset.train": "data/real/train", "dataset.test": "data/real/test"})
+    space.commit()
+    space.run("dvc exp run --temp -n temp -S B=4")
+    made = space.made()
+    assert len(space.clips()) == 5
+    try:
+        space.run("dvc exp run --queue -S B=5,6 && dvc exp run --run-all --jobs 2")
+    finally:
+        space.run("dvc queue stop --kill")
+    made = space.assert_kept(made, 5)
+    found = experiments(space)
+    assert sorted(e["params"]["params.yaml"]["data"]["B"] for e in found.values()) == [4, 5, 6]
+    assert all(e["metrics"]["results/quick/filled/metrics.json"]["data"]["avg"] > 50 for e in found.values())
+    space.run("dvc exp apply temp")
+    assert "Nothing to be done" in space.run("snakemake")
+    space.assert_kept(made)
+
+
+@pytest.fixture(params=["folder", "s3"])
+def remote(request, tmp_path, monkeypatch):
+    """The commands that add a remote."""
+    if request.param == "folder":
+        yield f"dvc remote add -d shared {tmp_path}/remote"
+        return
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    for name, value in {
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = "http://{}:{}".format(*server.get_host_and_port())
+    boto3.client("s3", endpoint_url=url).create_bucket(Bucket="clips")
+    yield f"dvc remote add -d shared s3://clips/x && dvc remote modify shared endpointurl {url}"
+    server.stop()
+
+
+def test_a_clone_pulls_and_needs_no_generator_or_key(lab, remote, server, wan, tmp_path, monkeypatch):
+    model = shutil.copytree(wan, tmp_path / "tiny-wan")
+    generator = {"backend": "diffusers", "model": str(model), "width": 32, "height": 32, "frames": 5, "steps": 2}
+    space = lab(B=3, generator=generator, prompts={"writer": "gemini", "tier": "profile", "base_url": server.url})
+    space.run(f"{remote} && dvc repro")
+    space.commit()
+    (folder,) = (str(path.relative_to(space.root)) for path in space.root.glob("data/synthetic/*/waving"))
+    space.run(f"dvc push {folder} && dvc push")  # The first push makes the second skip the other classes.
+    assert "missing on the remote" in space.run("gen2balance verify --remote", status=2)
+    space.run("gen2balance verify --remote --repair && dvc push && gen2balance verify --remote")
+    shutil.rmtree(model)
+    monkeypatch.delenv("GEMINI_API_KEY")
+    requests, other = len(server.requests), clone(space, "elsewhere")
+
+    assert "dvc pull" in other.fails("snakemake")
+    other.run(f"dvc pull {folder}")
+    assert [path.parent.name for path in other.root.glob("data/synthetic/*/*/*.mp4")] == ["waving"]
+    assert "dvc pull" in other.fails("snakemake clips") and "dvc pull" in other.run("gen2balance verify", status=2)
+    other.run("dvc pull")
+    assert "Nothing to be done" in other.run("snakemake")
+    assert other.run("dvc repro").count("didn't change, skipping") == 3 and not other.run("git status --short")
+    assert other.made() == space.made() and "3 clips in 2 classes" in (other.root / "data/CARD.md").read_text()
+
+    other.set({"B": 2})
+    other.run("snakemake")
+    assert other.table()["filled"]["B"] == "2" and len(other.checkpoints()) == 2
+    assert other.made() == space.made() and len(server.requests) == requests
+
+
+def test_a_clone_adds_only_what_is_new_and_keeps_a_rivals_clips(lab, tmp_path):
+    space = lab(B=3)
+    space.run(f"dvc remote add -d shared {tmp_path}/remote && dvc repro clips && dvc push")
+    space.commit()
+    other = clone(space, "elsewhere")
+    other.run("dvc pull && dvc exp run clips -S B=4 -S generator.seed=1")  # DVC is the first to meet the pulled clips.
+    made = other.assert_kept(space.made(), 2)
+
+    space.set({"B": 4})
+    space.run("dvc repro clips && dvc push")
+    space.commit()
+    other.run("git reset -q --hard && git pull -q && dvc pull --force")
+    assert "was also made in this store" in other.run("snakemake clips")
+    assert {name: made[name][0] for name in other.clips()} == other.clips()
+    assert {path.read_bytes() for path in other.store.glob("rivals/**/*.mp4")} == set(space.clips().values()) - set(
+        other.clips().values()
+    )
+    other.run("gen2balance verify")
+
+
+def test_a_damaged_clip_comes_back_from_the_remote(lab, tmp_path):
+    space = lab(B=3)
+    space.run(f"dvc remote add -d shared {tmp_path}/remote && dvc repro clips && dvc push")
+    made, path = space.made(), next(space.store.glob("synthetic/*/waving/*.mp4"))
+    path.chmod(0o644)
+    path.write_bytes(b"rot")
+    space.run("gen2balance verify --repair && dvc pull && gen2balance verify")
+    space.assert_kept(made)
+    assert json.loads((space.root / "data/ledger.json").read_text())["format"] == 1
