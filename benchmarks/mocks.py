@@ -3,7 +3,6 @@
 import json
 import random
 import threading
-import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 

@@ -48,7 +48,7 @@ def timed(command: str, folder: Path, expect: str = "") -> dict[str, float]:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         log.seek(0)
-        if status or expect not in (output := log.read()):
+        if status or expect not in log.read():
             log.seek(0)
             sys.exit(f"{command}: unexpected result\n{log.read()[-3000:]}")
     found = {"seconds": round(seconds, 2), "gb": round(usage.ru_maxrss / 1e6, 2)}

@@ -145,6 +145,11 @@ def test_a_clone_pulls_and_needs_no_generator_or_key(lab, remote, server, wan, t
     assert other.run("dvc repro").count("didn't change, skipping") == 3 and not other.run("git status --short")
     assert other.made() == space.made() and "3 clips in 2 classes" in (other.root / "data/CARD.md").read_text()
 
+    assert (
+        other.json(f"gen2balance predict results/quick/filled {space.videos}/test/waving/0.mp4 --json")[0]["label"]
+        == "waving"
+    )
+
     other.set({"B": 2})
     other.run("snakemake")
     assert other.table()["filled"]["B"] == "2" and len(other.checkpoints()) == 2
@@ -156,13 +161,15 @@ def test_a_clone_adds_only_what_is_new_and_keeps_a_rivals_clips(lab, tmp_path):
     space.run(f"dvc remote add -d shared {tmp_path}/remote && dvc repro clips && dvc push")
     space.commit()
     other = clone(space, "elsewhere")
-    other.run("dvc pull && dvc exp run clips -S B=4 -S generator.seed=1")  # DVC is the first to meet the pulled clips.
+    other.run(
+        "dvc pull clips && dvc exp run clips -S B=4 -S generator.seed=1"
+    )  # DVC is the first to meet the pulled clips.
     made = other.assert_kept(space.made(), 2)
 
     space.set({"B": 4})
     space.run("dvc repro clips && dvc push")
     space.commit()
-    other.run("git reset -q --hard && git pull -q && dvc pull --force")
+    other.run("git reset -q --hard && git pull -q && dvc pull clips --force")
     assert "was also made in this store" in other.run("snakemake clips")
     assert {name: made[name][0] for name in other.clips()} == other.clips()
     assert {path.read_bytes() for path in other.store.glob("rivals/**/*.mp4")} == set(space.clips().values()) - set(
@@ -177,6 +184,6 @@ def test_a_damaged_clip_comes_back_from_the_remote(lab, tmp_path):
     made, path = space.made(), next(space.store.glob("synthetic/*/waving/*.mp4"))
     path.chmod(0o644)
     path.write_bytes(b"rot")
-    space.run("gen2balance verify --repair && dvc pull && gen2balance verify")
+    space.run("gen2balance verify --repair && dvc pull clips && gen2balance verify")
     space.assert_kept(made)
     assert json.loads((space.root / "data/ledger.json").read_text())["format"] == 1

@@ -62,7 +62,8 @@ def test_the_report_opens_from_disk_and_shows_text_as_text(space, page):
     assert "Nothing to be done" in space.run("snakemake results/report.html")
     page.goto((space.root / "results/report.html").as_uri())
     page.evaluate(
-        "for (const d of document.querySelectorAll('details')) d.open = true; for (const i of document.images) i.loading = 'eager'"
+        "for (const d of document.querySelectorAll('details')) d.open = true; for "
+        "(const i of document.images) i.loading = 'eager'"
     )
     page.wait_for_function("[...document.images].every(i => i.complete && i.naturalWidth)")
     text = page.inner_text("body")

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.xdist_group("slurm")
 def cluster():
     """Gives the log of finished jobs."""
     with tempfile.TemporaryDirectory(prefix="slurm") as folder, pytest.MonkeyPatch.context() as patch:
+        os.chmod(folder, 0o755)  # munged insists that anyone can reach its socket.
         subprocess.run([CLUSTER, "up", folder], check=True, env=os.environ | {"CPUS": "16"})
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
         patch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")

@@ -76,7 +76,8 @@ def test_nothing_is_made_twice_and_no_table_stays_stale(lab):
     space.set({"dataset.train": str(moved / "train"), "dataset.test": str(moved / "test")})
     space.set({"prompts.model": "another", "generator.seed": 3, "max_gpu_hours": 5})
     space.run(
-        "echo >> Snakefile; sed -i 's/    shell:/    shell:  # edited/' workflow/rules/*.smk; touch results/quick/*/* data/*"
+        "echo >> Snakefile; sed -i 's/    shell:/    shell: "
+        " # edited/' workflow/rules/*.smk; touch results/quick/*/* data/*"
     )
     assert "Nothing to be done" in space.run("snakemake")
 

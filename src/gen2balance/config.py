@@ -44,7 +44,7 @@ class Section(BaseModel):
 
     @classmethod
     def _suggest(cls, key: str) -> str:
-        known = {}
+        known: dict[str, str] = {}
         for name, field in cls.model_fields.items():
             if isinstance(field.default, Section):
                 known |= {inner: f"{name}.{inner}" for inner in type(field.default).model_fields}
@@ -226,8 +226,12 @@ class OwnRow(Section):
 
 class Settings(Section):
     B: Fill | None = doc(330, "Clips that a class is filled to. null means the largest class.")
-    seeds: list[Whole] = Field([0], min_length=1, description="Training seeds. Tables show the mean and spread.")
-    tables: list[Name] = Field(["table5"], min_length=1, description="What `dvc repro` and `dvc exp run` build.")
+    seeds: list[Whole] = Field(
+        default=[0], min_length=1, description="Training seeds. Tables show the mean and spread."
+    )
+    tables: list[Name] = Field(
+        default=["table5"], min_length=1, description="What `dvc repro` and `dvc exp run` build."
+    )
     max_gpu_hours: Amount = doc(100, "A run that would generate for longer stops and shows its plan.")
     executor: Literal["local", "slurm"] = doc("local", "How DVC's stages run Snakemake: local or slurm.")
     store: str | None = doc(None, "Where prompts, clips and checkpoints live. null means inside the git directory.")
@@ -278,6 +282,8 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         raise UserError(f"`{first}` is one value, and has no key `{rest}`.")
 
 
+VIEWING: Any = {"backbone": True, "video": True, "evaluation": True, "train": {"precision"}}
+"""The settings that decide how a trained model sees a video."""
 _SECTIONS = {name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)}
 
 

@@ -25,7 +25,8 @@ def explained(error: BaseException) -> str | None:
         return f"The disk is full ({error}). Finished work is kept: free some space and run again."
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return (
-            f"Out of memory ({str(error).partition('. ')[0]}). Finished work is kept. For generation set generator.preset "
+            f"Out of memory ({str(error).partition('. ')[0]}). Finished work is kept. "
+            "For generation set generator.preset "
             "to 24gb; for training lower train.batch_size."
         )
     return str(error) if isinstance(error, PermissionError) else None

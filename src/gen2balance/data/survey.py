@@ -98,7 +98,8 @@ class _Surveyor:
     def _advice(self) -> str:
         if self.published:
             return (
-                f"Download the videos of {self.dataset.benchmark}. In params.yaml, set dataset.root to their folder, and "
+                f"Download the videos of {self.dataset.benchmark}. In params.yaml, "
+                "set dataset.root to their folder, and "
                 "dataset.train and dataset.test to the authors' split files or to the data set's official lists."
             )
         return "In params.yaml, name a folder with a subfolder for each class, or a list file."

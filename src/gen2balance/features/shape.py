@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gen2balance.config import Backbone
 from gen2balance.errors import UserError
@@ -71,7 +72,7 @@ def shape_of(folder: Path, backbone: Backbone) -> Shape:
     if (backbone.layers or 0) > layers:
         raise UserError(f"backbone.layers is {backbone.layers}, but {backbone.model} has {layers}.")
     files = (folder / "preprocessor_config.json", folder / "video_preprocessor_config.json")
-    colours = next((read_json(file) for file in files if file.is_file()), {})
+    colours: dict[str, Any] = next((read_json(file) for file in files if file.is_file()), {})
     return Shape(
         kind=kind,
         width=width,

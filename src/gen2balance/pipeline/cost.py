@@ -121,7 +121,10 @@ def plan(planner: Planner, tables: list[str] | None = None, hours: float | None 
 def _costs(bill: dict[str, Any]) -> str:
     gemini = f", about ${bill['gemini_dollars']:,.0f} of Gemini" if bill["gemini_dollars"] else ""
     speed = f" ({bill['speed']})" if bill["speed"] else ""
-    return f"{bill['clips_missing']:,} clips to make: {bill['gpu_hours']:,.1f} GPU hours{speed}{gemini}, about {bill['clips_gb']:,.1f} GB"
+    return (
+        f"{bill['clips_missing']:,} clips to make: {bill['gpu_hours']:,.1f} GPU hours{speed}{gemini}, "
+        f"about {bill['clips_gb']:,.1f} GB"
+    )
 
 
 def describe(found: dict[str, Any]) -> str:

@@ -66,7 +66,7 @@ class Driver:
     def __init__(self, workflow: Any) -> None:
         self.workflow, self.folder = workflow, f"{RUNS}/{uuid.uuid4().hex[:8]}"
         self.command = f"{shlex.quote(sys.executable)} -m gen2balance work"
-        self.stale: list[Output] = []
+        self.outputs: list[Output] = []
         self.building: list[str] = []
 
     @cached_property
@@ -136,8 +136,7 @@ class Driver:
         self.planner.board.add(kind, name, recipe)  # Even if it is current, since --force may run it.
         if output.current() and not needs:
             return []
-        if not output.says_key():
-            self.stale.append(output)
+        self.outputs.append(output)
         stamp = Path(self.folder, "stamps", f"{kind}.{name}", "stamp")  # Alone: Snakemake lists a folder only once.
         replace(stamp, self.folder)
         written = output.files[0].stat().st_mtime_ns if output.files[0].exists() else 0
@@ -148,8 +147,6 @@ class Driver:
     def row(self, wildcards: Any) -> list["Job | str"]:
         planner, table, row = self.planner, wildcards.table, wildcards.row
         output, needs = planner.row_output(table, row), planner.scheduler.jobs([planner.experiment(table, row)])
-        if not planner.workspace.store.result(output.key).exists():
-            output.files.append(planner.workspace.store.result(output.key))
         return self._rebuilt(output, "row", f"{table}.{row}", lambda: planner.row_recipe(table, row), needs)
 
     @_inputs
@@ -193,9 +190,8 @@ class Driver:
         here = gpus.visible() if local else []
         if planner.supply.gpu_hours() or planner.board.count("generate"):
             note(cost.of_run(planner))
-        for output in self.stale:  # If this run fails, no old figure is left to pass for a new one.
-            for file in output.files:
-                file.unlink(missing_ok=True)
+        for output in self.outputs:
+            output.discard_if_stale()
         if obstacles := planner.obstacles(gpu=bool(here) or not local):
             _stop(bullets("This run cannot start:", obstacles))
         for message in planner.workspace.survey.notes:

@@ -21,7 +21,8 @@ def import_release(workspace: Workspace, paths: Sequence[Path]) -> str:
     lines = ["Imported: " + ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) + "."]
     if importer.unordered:
         lines.append(
-            "No split file of K100-LT is known, and its B=330 split is not the first clips by index. Import its annotations folder too."
+            "No split file of K100-LT is known, and its B=330 split is not the first clips by index. "
+            "Import its annotations folder too."
         )
     ours, benchmark = (
         collection(settings.dataset.name, settings.prompts, settings.generator),
@@ -29,6 +30,8 @@ def import_release(workspace: Workspace, paths: Sequence[Path]) -> str:
     )
     if benchmark == "none" or ours != released_collection(benchmark):
         lines.append(
-            "This workspace's settings name other clips. The released ones are used under a benchmark preset's dataset.name, prompts.tier and generator."
+            "This workspace's settings name other clips. "
+            "The released ones are used under a benchmark preset's dataset.name, "
+            "prompts.tier and generator."
         )
     return "\n".join(lines)

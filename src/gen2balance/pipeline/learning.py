@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 
 from gen2balance import device, hub
-from gen2balance.config import Stage, validated
+from gen2balance.config import VIEWING, Stage, validated
 from gen2balance.errors import UserError
 from gen2balance.evaluation.predict import Judge, probabilities
 from gen2balance.features import sources, weights
@@ -69,7 +69,8 @@ def _lesson(store: Store, recipe: Recipe, network: _Network) -> loop.Lesson:
     own_loss = None
     if recipe["own_loss"]:
         file, _, function = stage.loss.rpartition(":")
-        exec(compile(recipe["own_loss"], file, "exec"), names := {"__name__": "own_loss"})
+        names: dict[str, Any] = {"__name__": "own_loss"}
+        exec(compile(recipe["own_loss"], file, "exec"), names)
         if not callable(own_loss := names.get(function)):
             raise UserError(f"{file} has no function `{function}`.")
     return loop.Lesson(stage, examples, recipe["counts"], recipe["seed"], recipe["depth"], shares, doubts, own_loss)
@@ -111,9 +112,17 @@ def evaluate(store: Store, recipe: Recipe) -> None:
     judges = [Judge(tops[test["model"]], recipe["counts"], test["adjust"], test["tau"]) for test in tests]
     answers = device.ahead(lambda example: probabilities(viewer, judges, example.path).argmax(1).tolist(), examples)
     predicted = list(tqdm(answers, "Evaluating", len(examples), delay=2, unit="clip"))
+    seen = network.settings.model_dump(include=VIEWING, exclude={"backbone": {"model"}})
     truth = {"clips": [example.uid for example in examples], "labels": [example.label for example in examples]}
     for test, own in zip(tests, zip(*predicted, strict=True), strict=True):
-        store.put_json(store.result(test["key"]), {"model": test["model"], **truth, "predicted": own})
+        about = {
+            "classes": recipe["classes"],
+            "counts": recipe["counts"],
+            "adjust": test["adjust"],
+            "tau": test["tau"],
+            "settings": seen,
+        }
+        store.put_json(store.result(test["key"]), {"model": test["model"], "about": about, **truth, "predicted": own})
 
 
 def score(store: Store, recipe: Recipe) -> None:

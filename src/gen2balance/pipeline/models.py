@@ -9,6 +9,7 @@ from pathlib import Path
 from gen2balance import device, hub
 from gen2balance.data.listing import videos_under
 from gen2balance.errors import UserError, note
+from gen2balance.evaluation.accuracy import GROUPS
 from gen2balance.evaluation.classifier import DESCRIPTION, Classifier
 from gen2balance.files import beside, read_json
 from gen2balance.pipeline import sharing
@@ -26,13 +27,14 @@ def load(model: str | Path) -> Classifier:
     if not (folder / "metrics.json").is_file():
         raise UserError(f"{folder} is neither a built row, such as results/table5/g, nor an exported model.")
     workspace = Workspace.around(folder)
-    store, described = workspace.store, workspace.store.result(read_json(folder / "metrics.json")["key"])
+    store, metrics = workspace.store, read_json(folder / "metrics.json")
+    described = store.result(metrics["key"].partition("-")[2])
     if not (described.exists() and store.checkpoint(read_json(described)["model"]).exists()):
         sharing.adopt(workspace)
     if not described.exists():
         raise UserError(f"The model of {folder} is not here. Run `dvc pull`, or build the row again.")
-    about = read_json(described)
-    top = store.checkpoint(about["model"])
+    test = read_json(described)
+    top = store.checkpoint(test["model"])
     record = checkpoint.read(top)[1]
     backbone = record["backbone"]
     if hub.is_local(backbone):  # The folder may have moved since, or have been overwritten.
@@ -40,9 +42,16 @@ def load(model: str | Path) -> Classifier:
         backbone = next((m for m in places if workspace.model_key(m) == record["backbone_key"]), None)
         if not backbone:
             raise UserError(
-                f"This model was trained on the backbone that was in {record['backbone']}. Set backbone.model to a copy."
+                f"This model was trained on the backbone that was in {record['backbone']}. "
+                "Set backbone.model to a copy."
             )
-    return Classifier(hub.obtain(backbone, store), about, top)
+    history = {
+        "base": Path(backbone).name if hub.is_local(backbone) else backbone,
+        "row": "/".join(folder.resolve().parts[-2:]),
+        "mode": record["settings"]["train"]["mode"],
+        "accuracy": {group: metrics[group] for group in (*GROUPS, "avg")},
+    }
+    return Classifier(hub.obtain(backbone, store), test["about"] | history, top)
 
 
 def print_predictions(model: Path, paths: Sequence[Path], top: int, form: str) -> int:

@@ -31,6 +31,12 @@ class Output:
     def says_key(self) -> bool:
         return self.files[0].exists() and self.key.encode() in self.files[0].read_bytes()
 
+    def discard_if_stale(self) -> None:
+        """So that a run which fails leaves no old figure to pass for a new one. The store keeps what it came from."""
+        if not self.says_key():
+            for file in self.files:
+                file.unlink(missing_ok=True)
+
     def current(self) -> bool:
         return self.says_key() and all(file.exists() for file in self.files)
 
@@ -122,9 +128,8 @@ class Planner:
             "groups": self.manifest.groups,
             "tests": [test.key for test in experiment.tests],
             "test_set": test.clips.key,
-            "method": {"method": row.method, "adjust": test.method.adjust, "tau": test.method.tau},
+            "method": row.method,
             "settings": settings.model_dump(),
-            "generated": sum(lot.needed for lot in experiment.lots.values()),
             "costed": [(lot.line.shelf.collection, lot.line.shelf.name, lot.ids) for lot in lots]
             if row.costed
             else None,
@@ -150,12 +155,14 @@ class Planner:
             )
         if not gpu and (large := sorted({line.recipe.model for line in lines if _needs_gpu(line.recipe.model)})):
             found.append(
-                f"Generating with {', '.join(large)} needs a GPU, and this machine has none. Use `--profile slurm`, bring "
+                f"Generating with {', '.join(large)} needs a GPU, and this machine has none. "
+                "Use `--profile slurm`, bring "
                 "clips with `gen2balance import` or `dvc pull`, or set generator.backend to pool."
             )
         if (hours := self.supply.gpu_hours()) > self.settings.max_gpu_hours:
             found.append(
-                f"Generating would take {hours:,.4g} GPU hours, over max_gpu_hours ({self.settings.max_gpu_hours:g}). Raise "
+                f"Generating would take {hours:,.4g} GPU hours, "
+                f"over max_gpu_hours ({self.settings.max_gpu_hours:g}). Raise "
                 "that, lower B (see `gen2balance plan --hours`), or set generator.preset to fast."
             )
         return found

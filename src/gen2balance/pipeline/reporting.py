@@ -43,8 +43,10 @@ def _leak_summary(found: Recipe) -> str:
     flagged = sum(pair["cosine"] >= found["threshold"] for pair in found["pairs"])
     made, real = ("/".join(f"{value:.2f}" for value in found["quantiles"][kind]) for kind in ("generated", "real"))
     return (
-        f"{flagged} of {len(found['pairs'])} test clips have a generated clip as close as a cropped copy would be (cosine "
-        f"{found['threshold']:.3f}). The closest clip's cosine (median/95%/largest) is {made} among generated clips, and {real} "
+        f"{flagged} of {len(found['pairs'])} test clips have a generated clip "
+        "as close as a cropped copy would be (cosine "
+        f"{found['threshold']:.3f}). The closest clip's cosine (median/95%/largest) "
+        f"is {made} among generated clips, and {real} "
         "among as many real training clips."
     )
 
@@ -80,10 +82,16 @@ def _leak_view(store: Store, recipe: Recipe, best: results.RowResult | None) -> 
     if best and flagged:
         kept = [n for n, clip in enumerate(best.tests[0]["clips"]) if clip not in flagged]
         per_class = accuracy.per_class([best.labels[n] for n in kept], [best.right[0][n] for n in kept])
-        summary += f" Without them, row {best.recipe['row']} scores {accuracy.mean_of(per_class, per_class) or 0:.1f} on its first seed."
+        summary += (
+            f" Without them, row {best.recipe['row']} scores "
+            f"{accuracy.mean_of(per_class, per_class) or 0:.1f} on its first seed."
+        )
     pairs = [
         {
-            "title": f"{pair['cosine']:.3f}{', flagged' if pair['test'] in flagged else ''}: {recipe['test'][pair['test']][0]}",
+            "title": (
+                f"{pair['cosine']:.3f}{', flagged' if pair['test'] in flagged else ''}: "
+                f"{recipe['test'][pair['test']][0]}"
+            ),
             "clips": [
                 {"uid": pair[k], "path": recipe[k][pair[k]][2], "caption": f"{k}: {recipe[k][pair[k]][0]}"}
                 for k in ("test", "generated")
@@ -120,7 +128,7 @@ def write_report(store: Store, root: Path, recipe: Recipe) -> None:
     if first := next((table for table in recipe["tables"] if table["table"] != "forgetting"), None):
         rows_of = [results.RowResult(store, row) for row in first["rows"]]
         base = next((row for row in rows_of if row.recipe["row"] == first["reference"]), rows_of[0])
-        best = next((row for row in reversed(rows_of) if row.recipe["method"]["method"] == "gen2balance"), rows_of[-1])
+        best = next((row for row in reversed(rows_of) if row.recipe["method"] == "gen2balance"), rows_of[-1])
         tested = [entry for entry in classes if entry["name"] in best.per_class]
         for entry in tested:
             entry["accuracy"] = "; " + ", ".join(

@@ -1,7 +1,6 @@
 """Writes rows and tables from the predictions in the store."""
 
 import json
-import os
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
@@ -96,7 +95,8 @@ class RowResult:
 
 
 def write_row(store: Store, root: Path, recipe: dict[str, Any]) -> None:
-    result, settings = RowResult(store, recipe), recipe["settings"]
+    """The key in metrics.json ends in that of the first seed's test, which leads `predict` to the model."""
+    result = RowResult(store, recipe)
     metrics, per_class, curve = row_files(root, recipe["table"], recipe["row"])
     sizes = sorted(zip(recipe["classes"], recipe["counts"], strict=True), key=lambda pair: -pair[1])
     lines = [
@@ -112,22 +112,7 @@ def write_row(store: Store, root: Path, recipe: dict[str, Any]) -> None:
     ]
     replace(per_class, formats.as_csv(lines))
     replace(curve, formats.as_csv(result.curve()))
-    seen = {part: settings[part] for part in ("backbone", "video", "evaluation")} | {
-        "train": {"precision": settings["train"]["precision"]}
-    }
-    base = seen["backbone"].pop("model")
-    model = {
-        "model": result.tests[0]["model"],
-        "base": os.path.basename(base) if os.path.isabs(base) else base,
-        "mode": settings["train"]["mode"],
-        "settings": seen,
-        "accuracy": accuracy.by_group(accuracy.per_class(result.labels, result.right[0]), recipe["groups"]),
-    }
-    store.put_json(
-        store.result(recipe["key"]),
-        model | recipe["method"] | {k: recipe[k] for k in ("classes", "counts", "generated")},
-    )
-    replace(metrics, json.dumps(result.metrics | {"key": recipe["key"]}, indent=1) + "\n")
+    replace(metrics, json.dumps(result.metrics | {"key": f"{recipe['key']}-{recipe['tests'][0]}"}, indent=1) + "\n")
 
 
 def table_rows(store: Store, recipe: dict[str, Any]) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from gen2balance import hub
-from gen2balance.config import Backbone, Settings
+from gen2balance.config import VIEWING, Backbone, Settings
 from gen2balance.errors import UserError
 from gen2balance.features.layout import Example, Layout, view_bytes
 from gen2balance.features.shape import Shape, shape_of
@@ -58,10 +58,7 @@ class Scheduler:
                 if test.key in self._tests:
                     jobs.append(self._tests[test.key])
                 elif not self.store.result(test.key).exists():
-                    settings = test.run.settings
-                    how = settings.model_dump(
-                        include={"backbone": True, "video": True, "evaluation": True, "train": {"precision"}}
-                    )
+                    how = test.run.settings.model_dump(include=VIEWING)
                     groups.setdefault(digest([how, test.clips.key]), {})[test.key] = test
         return list(dict.fromkeys(jobs + [self._evaluate(list(tests.values())) for tests in groups.values()]))
 

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from gen2balance.errors import UserError, bullets, note
 from gen2balance.files import check_format, file_hash, link, names_in, read_json, update
@@ -75,7 +76,7 @@ def held(store: Store) -> Counts:
 def read_ledger(workspace: Workspace) -> Counts:
     """How many prompts and clips were ever made. It is in git, so a clone knows what it has not pulled."""
     path = workspace.root / LEDGER
-    saved = read_json(path) if path.exists() else {"format": FORMAT}
+    saved: dict[str, Any] = read_json(path) if path.exists() else {"format": FORMAT}
     check_format(saved.get("format"), FORMAT, path)
     return {kind: saved.get(kind, {}) for kind in ("prompts", "clips")}
 

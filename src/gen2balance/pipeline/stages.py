@@ -28,6 +28,11 @@ def survey(planner: Planner) -> None:
     counts["released"] = dict.fromkeys(names_in(store.root / "prompts" / "released"), 1)
     models = {name.partition(".")[0] for name in names_in(store.checkpoint("").parent)}
     for table in planner.settings.tables:
+        for output in (
+            planner.table_output(table),
+            *(planner.row_output(table, row.name) for row in planner.rows(table)),
+        ):
+            output.discard_if_stale()
         for test in (test for experiment in planner.experiments(table) for test in experiment.tests):
             run = test.run
             models.add(run.key)

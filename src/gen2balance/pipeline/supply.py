@@ -164,7 +164,7 @@ class Supply:
                 name = f"{line.shelf.name}.{digest([line.shelf.collection, ids], 8)}"
                 job = self.board.add("generate", name, lambda ids=ids: self._recipe(line, ids), needs)  # type: ignore[misc]
                 line.wanted |= dict.fromkeys(ids, job)
-        return list(dict.fromkeys(job for clip in missing if (job := line.wanted[clip])))
+        return list(dict.fromkeys(maker for clip in missing if (maker := line.wanted[clip])))
 
     def _prerequisites(self, line: Line, ids: list[str]) -> list[Job]:
         survey = self.workspace.survey

@@ -83,7 +83,8 @@ def table6(settings: Settings, manifest: Manifest) -> Table:
 
 def writers(settings: Settings, manifest: Manifest) -> Table:
     others = {name: {"prompts": {"label": name} | keys} for name, keys in settings.studies.writers.items()}
-    borrows = {settings.prompts.writer: {}} | {n: b for n, b in others.items() if n != settings.prompts.writer}
+    borrows: dict[str, dict[str, Any]] = {settings.prompts.writer: {}}
+    borrows |= {name: borrow for name, borrow in others.items() if name not in borrows}
     return Table("Prompt writers", _study(settings, manifest, borrows, measured=True))
 
 

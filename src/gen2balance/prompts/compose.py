@@ -153,7 +153,10 @@ def compose(settings: Prompts, writer: Writer, orders: Sequence[Order]) -> None:
         finally:
             stop.set()
     if failed:
-        title = f"No usable reply in {ATTEMPTS} tries for these classes. The others are done; run again, or try another prompts.model:"
+        title = (
+            f"No usable reply in {ATTEMPTS} tries for these classes. "
+            "The others are done; run again, or try another prompts.model:"
+        )
         raise UserError(bullets(title, sorted(failed)))
 
 
@@ -205,7 +208,10 @@ def summary(books: Sequence[Book]) -> str:
     values = [count for axis in counts for count in axis]
     tokens = [sum(reply.get(kind, 0) for reply in replies) for kind in ("input_tokens", "output_tokens")]
     return (
-        f"{sum(map(len, books)):,} prompts in {len(books)} classes, covering {sum(map(bool, values)) / len(values):.0%} of "
-        f"the values of the nine axes, whose counts differ by at most {max(max(axis) - min(axis) for axis in counts)}. Written by "
-        f"{', '.join(sorted({reply.get('model', reply['writer']) for reply in replies}))}, with {tokens[0]:,} tokens in and {tokens[1]:,} out."
+        f"{sum(map(len, books)):,} prompts in {len(books)} classes, "
+        f"covering {sum(map(bool, values)) / len(values):.0%} of "
+        "the values of the nine axes, whose counts differ by at most "
+        f"{max(max(axis) - min(axis) for axis in counts)}. Written by "
+        f"{', '.join(sorted({reply.get('model', reply['writer']) for reply in replies}))}, "
+        f"with {tokens[0]:,} tokens in and {tokens[1]:,} out."
     )

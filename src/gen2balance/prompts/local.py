@@ -80,6 +80,9 @@ class Local:
     def prompts(self, name: str, profile: Profile | None, briefs: Sequence[Brief]) -> tuple[list[str], Usage]:
         guide = f"{profile.definition} {' '.join(profile.must_see)} " if profile else ""
         question = f"{guide}Describe a video of {phrase(name)} in one sentence, and say how the person moves."
-        form = "{framing}, {quality}, {lighting}, {background}: {people} doing {action} {setting}, {company}, with {props}, moves {intensity} and"
+        form = (
+            "{framing}, {quality}, {lighting}, {background}: {people} doing {action} {setting}, "
+            "{company}, with {props}, moves {intensity} and"
+        )
         answers = [self._sentence(question, form.format(action=phrase(name), **b).capitalize()) for b in briefs]
         return [text for text, _ in answers], self._total(answers)

@@ -42,10 +42,12 @@ def model_card(about: Mapping[str, Any]) -> str:
     lines = [
         "---\npipeline_tag: video-classification\ntags: [gen2balance, long-tail]\n---",
         f"# A video classifier for {len(about['classes'])} classes",
-        f"The last block and the head of {plain(about['base'])}, trained with gen2balance by the method "
-        f"`{about['method']}` in {about['mode']} mode, on {sum(about['counts']):,} real clips and up to "
-        f"{about['generated']:,} added ones. The base model's licence applies.",
-        f"Class-average accuracy on its own test clips: {scores}. It knows only the classes below, and gives one of them "
+        f"The last block and the head of {plain(about['base'])}, "
+        f"trained with gen2balance as row {plain(about['row'])}, in "
+        f"{about['mode']} mode, from {sum(about['counts']):,} real clips and any that the row added. "
+        "The base model's licence applies.",
+        f"Class-average accuracy on its own test clips, averaged over the row's seeds: {scores}. "
+        "It knows only the classes below, and gives one of them "
         "for any video.",
         "```\ngen2balance predict THIS_FOLDER VIDEO\n```",
         f"A view is {seen['backbone']['frames']} frames, {seen['video']['stride']} apart"

@@ -65,7 +65,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status: int, kind: str, body: bytes | str) -> None:
         data = body.encode() if isinstance(body, str) else body
-        policy = f"default-src 'self'; style-src 'unsafe-inline'; script-src 'nonce-{self.server.token}'; frame-ancestors 'none'"
+        policy = (
+            "default-src 'self'; style-src 'unsafe-inline'; script-src "
+            f"'nonce-{self.server.token}'; frame-ancestors 'none'"
+        )
         self.send_response(status)
         headers = {
             "Content-Type": kind,

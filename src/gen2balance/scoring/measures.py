@@ -23,7 +23,7 @@ def _softmax(x: Vectors) -> Vectors:
 def frechet(a: Vectors, b: Vectors) -> float:
     """The root of the covariances' product comes from singular values, which stay real with fewer clips than width."""
     a, b = a.astype(np.float64), b.astype(np.float64)
-    x, y = (np.linalg.qr((v - v.mean(0)) / np.sqrt(len(v) - 1), mode="r") for v in (a, b))
+    x, y = (np.linalg.qr((v - v.mean(0)) / np.sqrt(len(v) - 1)).R for v in (a, b))
     root = np.linalg.svd(x @ y.T, compute_uv=False).sum()
     return max(0.0, float(np.square(a.mean(0) - b.mean(0)).sum() + np.square(x).sum() + np.square(y).sum() - 2 * root))
 

@@ -59,7 +59,7 @@ def recipe_of(generator: Generator) -> Recipe:
     if generator.backend == "diffusers":
         return replace(PRESETS[generator.preset], model=generator.model, **given)
     if generator.backend == "stills":
-        return replace(_OTHERS["stills"], model=generator.model, **given | {"frames": 1, "lora": None})
+        return replace(replace(_OTHERS["stills"], **given), model=generator.model, frames=1, lora=None)
     shape = {key: given[key] for key in given.keys() & {"width", "height", "frames", "fps"}}
     return replace(_OTHERS[generator.backend], preset=generator.preset, **shape)
 

@@ -55,7 +55,7 @@ def _members(path: Path, name: str) -> Iterator[tuple[str, int, Opener]]:
                     yield f"{name}/{member.name}", member.size, partial(archive.extractfile, member)  # type: ignore[misc]
                 archive.members.clear()  # type: ignore[attr-defined]
     elif path.is_file():
-        yield name, path.stat().st_size, partial(open, path, "rb")
+        yield name, path.stat().st_size, lambda: path.open("rb")
 
 
 @dataclass
@@ -143,7 +143,8 @@ class Importer:
         if path.exists():
             if path.stat().st_size != size:
                 raise UserError(
-                    f"{name} differs from the {TAGS[tag]} clip of that name already imported. Is it of another benchmark?"
+                    f"{name} differs from the {TAGS[tag]} clip of that name already imported. "
+                    "Is it of another benchmark?"
                 )
             self.counts["clips already here"] += 1
             return

@@ -39,7 +39,7 @@ def fastest_kernel(shape: tuple[int, int, int, int], where: torch.device, dtype:
                 if not torch.allclose(dispatch_attention_fn(q, k, v), expected, atol=2e-3, rtol=2e-2):
                     continue
                 started = time.perf_counter()
-                sum(dispatch_attention_fn(q, k, v).sum() for _ in range(3)).item()
+                float(sum(dispatch_attention_fn(q, k, v).sum() for _ in range(3)))
                 seconds[kernel] = time.perf_counter() - started
         except (RuntimeError, ValueError, ImportError):
             continue

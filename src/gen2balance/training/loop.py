@@ -134,7 +134,8 @@ def run(
             curve.append(float(total) / steps)
             if not math.isfinite(curve[-1]) or not all(parameter.isfinite().all() for parameter in top.parameters()):
                 raise UserError(
-                    f"The loss stopped being finite in epoch {epoch + 1} of {title}. Nothing from that epoch was saved. "
+                    f"The loss stopped being finite in epoch {epoch + 1} of {title}. "
+                    "Nothing from that epoch was saved. "
                     "Lower train.lr, or set train.precision to fp32."
                 )
             bar.set_postfix(loss=f"{curve[-1]:.3f}", refresh=False)

@@ -47,4 +47,4 @@ def scheduled(stage: Stage, train: Train) -> Stage:
         "probe": (train.stage2_epochs, train.lr),
     }[stage.schedule]
     defaults = {"epochs": epochs, "lr": lr, "warmup_epochs": train.warmup_epochs, "smoothing": train.label_smoothing}
-    return Stage(**defaults | stage.model_dump(exclude_none=True, exclude={"schedule"}))
+    return Stage.model_validate(defaults | stage.model_dump(exclude_none=True, exclude={"schedule"}))

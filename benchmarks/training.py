@@ -1,0 +1,140 @@
+"""`cached` against `exact` for VideoMAE ViT-B at full size, with random weights, on a GPU if there is one.
+
+It times each kind of work in one run, through the code that training uses, and projects the rates to Table 5 on
+K100-LT at B=330 with its stages shared in both modes. `table5_speedup` is that projection, not a full run.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gen2balance import device, video
+from gen2balance.config import Settings, Stage
+from gen2balance.data import benchmarks
+from gen2balance.data.groups import fill
+from gen2balance.evaluation.predict import Judge, probabilities
+from gen2balance.features import sources
+from gen2balance.features.cache import TokenCache
+from gen2balance.features.layout import Example, view_bytes, views_for
+from gen2balance.features.shape import Shape
+from gen2balance.features.viewer import Viewer
+from gen2balance.features.vit import Top, Trunk
+from gen2balance.pipeline.create import PRESETS
+from gen2balance.training import loop
+from gen2balance.training.methods import scheduled
+
+TEST_CLIPS, ROWS = 4952, 7
+
+
+def write_clip(path: Path, frames: int, height: int, width: int, fps: int) -> str:
+    """A drifting texture, which costs about as much to decode as footage does."""
+    texture = np.random.default_rng(0).integers(256, size=(height // 4, width // 4 + frames, 3), dtype=np.uint8)
+    texture = texture.repeat(4, 0).repeat(4, 1)
+    video.write(path, np.stack([texture[:, n : n + width] for n in range(frames)]), fps, preset="veryfast")
+    return str(path)
+
+
+def seconds(work) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def measure(folder: Path, settings: Settings) -> dict[str, float]:
+    """Seconds for each unit of work. On a CPU every figure is for one core, as each training job has."""
+    where, shape = device.best(), Shape()
+    gpu = where.type == "cuda"
+    viewer, tops = Viewer(Trunk(shape).frozen(), settings, where), [Top(shape, 100).to(where) for _ in range(ROWS)]
+    paths = {
+        "real": write_clip(folder / "real.mp4", 300, 256, 340, 30),
+        "generated": write_clip(folder / "wan.mp4", 65, 480, 832, 16),
+    }
+    cache, rates, batch = TokenCache(folder, shape, settings.cache, lambda: viewer), {}, settings.train.batch_size
+
+    def train(source, examples, epochs: int, size: int) -> float:
+        lesson = loop.Lesson(
+            scheduled(Stage(loss="balanced_softmax", epochs=epochs), settings.train), examples, [1] * 100
+        )
+        sized = settings.train.model_copy(update={"batch_size": size})
+        return seconds(lambda: loop.run(tops[0], source, lesson, sized)) / (epochs * len(examples))
+
+    for kind, path in paths.items():
+        clips = [
+            Example(f"{n:02x}{kind}", path, n % 100, settings.cache.min_views) for n in range(2 * batch if gpu else 4)
+        ]
+        train(sources.Exact(viewer, clips), clips[: batch if gpu else 1], 1, batch)  # Warms up.
+        rates[f"exact_step_per_{kind}_clip"] = train(sources.Exact(viewer, clips), clips, 1, batch if gpu else 2)
+        rates[f"cache_per_{kind}_view"] = (
+            seconds(lambda clips=clips: cache.build(clips)) / len(clips) / settings.cache.min_views
+        )
+    many = [clips[n % len(clips)] for n in range(2 * batch)]
+    source = sources.Cached(cache, many, where)
+    if not gpu:
+        source.table = None  # The real cache would not fit in a CPU's memory budget, so read it from disk.
+    train(source, many, 1, batch)
+    rates["cached_step_per_clip"] = train(source, many, 100 if gpu else 3, batch)
+    judges, tests = [Judge(top, [1] * 100) for top in tops], [paths["real"]] * (32 if gpu else 1)
+    rates["evaluate_all_rows_per_clip"] = seconds(
+        lambda: list(device.ahead(lambda path: probabilities(viewer, judges, path), tests))
+    ) / len(tests)
+    return rates
+
+
+def project(rates: dict[str, float], settings: Settings) -> dict[str, float]:
+    counts = {row.name: row.clips for row in benchmarks.classes("k100-lt")}
+    added, one, two = fill(counts, settings.B), settings.train.epochs, settings.train.stage2_epochs
+    filled_epochs = 3 * one + (one + two)  # b, c, e and f; a, and the second stages of d and g, see real clips only.
+    passes = {
+        "real": sum(counts.values()) * (filled_epochs + one + 2 * two),
+        "generated": sum(added.values()) * filled_epochs,
+    }
+    views = {
+        "real": sum(n * views_for(n, settings.cache) for n in counts.values()),
+        "generated": sum(k * views_for(counts[name] + k, settings.cache) for name, k in added.items()),
+    }
+    hours = {
+        "exact_training": sum(passes[kind] * rates[f"exact_step_per_{kind}_clip"] for kind in passes) / 3600,
+        "cache_building": sum(views[kind] * rates[f"cache_per_{kind}_view"] for kind in views) / 3600,
+        "cached_training": sum(passes.values()) * rates["cached_step_per_clip"] / 3600,
+        "evaluation": TEST_CLIPS * rates["evaluate_all_rows_per_clip"] / 3600,
+    }
+    exact, cached = hours["exact_training"] + hours["evaluation"], sum(hours.values()) - hours["exact_training"]
+    return {
+        **{f"projected_hours_{part}": value for part, value in hours.items()},
+        "cache_gb": sum(views.values()) * view_bytes(Shape(), settings.cache) / 1e9,
+        "step_speedup_per_view": rates["exact_step_per_real_clip"]
+        / settings.train.repeats
+        / rates["cached_step_per_clip"],
+        "table5_speedup": exact / cached,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    args, settings, gpu = parser.parse_args(), Settings().changed(PRESETS["k100-lt"]), torch.cuda.is_available()
+    device.one_thread_each()
+    if not gpu:
+        os.environ["OMP_NUM_THREADS"] = "1"
+    with tempfile.TemporaryDirectory() as folder:
+        rates = measure(Path(folder), settings)
+    found = {name: float(f"{value:.4g}") for name, value in (rates | project(rates, settings)).items()}
+    found |= {
+        "device": torch.cuda.get_device_name() if gpu else "one CPU core",
+        "bf16": device.uses_bf16("auto", device.best()),
+    }
+    print(
+        json.dumps(found, indent=1) if args.json else "\n".join(f"{name:<36}{value}" for name, value in found.items())
+    )
+
+
+if __name__ == "__main__":
+    main()
