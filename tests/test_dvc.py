@@ -50,13 +50,13 @@ def test_experiments_lose_and_repeat_nothing(lab):
         "data"
     ].keys() and not plots.get("errors")
 
-    space.run("git checkout -q . && dvc checkout --force && dvc gc --workspace --force")
-    assert len(list(space.root.glob("data/synthetic/*/*/*.mp4"))) == 3
-    space.run("dvc exp apply six", status=0)
+    space.run("dvc exp apply three")
+    assert len(list(space.root.glob("data/synthetic/*/*/*.mp4"))) == 3 and space.table()["filled"]["B"] == "3"
+    space.run("dvc gc --workspace --force")
     trained = space.checkpoints()
-    space.run("dvc exp run -n back -S B=3")
+    space.run("dvc exp run -n back -S B=6")
     space.assert_kept(made)
-    assert space.checkpoints() == trained and space.table()["filled"]["B"] == "3"
+    assert space.checkpoints() == trained and space.table()["filled"]["B"] == "6"
     assert len(list(space.root.glob("data/synthetic/*/*/*.mp4"))) == 10
 
     key = space.table()["filled"]["key"]

@@ -312,3 +312,21 @@ def test_a_class_is_known_by_name_wherever_it_stands(lab):
         draw_clip(space.videos / split / "aardvark/0.mp4", number=77)
     space.run("snakemake clips")
     assert {name.split("/")[2] for name in space.assert_kept(made, 3).keys() - made.keys()} == {slug("aardvark")}
+
+
+def test_the_cache_only_grows_with_b_and_other_settings_caches_make_room(lab):
+    space = lab(B=2)
+    space.run("snakemake")
+    views = {path: path.stat().st_mtime_ns for path in space.store.glob("cache/tokens/*/*/*")}
+    space.set({"B": 3})
+    space.run("snakemake --until cache")
+    grown = {path: path.stat().st_mtime_ns for path in space.store.glob("cache/tokens/*/*/*")}
+    assert (len(views), len(grown)) == (18, 22) and views.items() <= grown.items()
+
+    size = sum(path.stat().st_size for path in grown) / 1e9
+    for budget, kept in ((2.1 * size, True), (1.9 * size, False)):
+        space.set({"augment.flip": 0, "cache.disk_gb": budget})
+        planner = space.planner()
+        planner.scheduler.jobs(planner.experiments("quick"))
+        planner.scheduler.make_room()
+        assert all(path.exists() == kept for path in grown)

@@ -6,10 +6,11 @@ import json
 import os
 import re
 import shutil
+import time
 import unicodedata
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,13 @@ def link(source: Path | str, target: Path | str) -> None:
             with beside(Path(target)) as temporary:
                 shutil.copy2(source, temporary)
                 temporary.replace(target)
+
+
+def remove_older(folder: Path, days: float) -> None:
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > days * 86_400:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def read_json(path: Path) -> Any:

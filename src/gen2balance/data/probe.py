@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from gen2balance.files import file_hash, replace
 
+MISSING = "the file is missing"
+
 
 class Facts(NamedTuple):
     sha256: str = ""
@@ -47,7 +49,7 @@ class Prober:
                     new.append(path)
             except OSError as error:
                 missing = isinstance(error, FileNotFoundError | NotADirectoryError)
-                self.facts[path] = Facts(problem="the file is missing" if missing else str(error.strerror))
+                self.facts[path] = Facts(problem=MISSING if missing else str(error.strerror))
         if new:
             from tqdm import tqdm
 

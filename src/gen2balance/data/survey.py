@@ -10,7 +10,7 @@ from gen2balance.config import Dataset
 from gen2balance.data import benchmarks, splits
 from gen2balance.data.listing import Entry, Finder, list_files, read_folder, read_list
 from gen2balance.data.manifest import Clip, Manifest
-from gen2balance.data.probe import Prober
+from gen2balance.data.probe import MISSING, Prober
 from gen2balance.errors import UserError
 from gen2balance.files import digest, identity
 
@@ -131,6 +131,11 @@ class _Surveyor:
     def _clips(self, split: str, entries: list[Entry]) -> list[Clip]:
         paths = [os.path.join(self.found.roots[split], entry.path) for entry in entries]
         facts = self.prober.videos(paths)
+        if paths and all(facts[path].problem == MISSING for path in paths):
+            raise _Absent(
+                f"None of the {len(paths):,} {split} videos is there, such as {paths[0]}. "
+                "Set dataset.root to the folder where the list's paths start."
+            )
         self.sources |= {(split, entry.path): entry.source for entry in entries}
         return [Clip(split, e.label, e.path, *facts[path]) for e, path in zip(entries, paths, strict=True)]
 

@@ -13,13 +13,12 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gen2balance.errors import bullets, explained, note
-from gen2balance.files import replace
+from gen2balance.files import remove_older, replace
 from gen2balance.pipeline import gpus
 
 if TYPE_CHECKING:
@@ -196,6 +195,7 @@ class Driver:
             _stop(bullets("This run cannot start:", obstacles))
         for message in planner.workspace.survey.notes:
             note(message)
+        planner.scheduler.make_room()
         if here:
             self.workflow.register_resource("gpu", len(here))
         for job in planner.board.jobs.values():
@@ -212,9 +212,7 @@ class Driver:
         if complaints := sorted({file.read_text() for file in Path(self.folder).glob("*/*.error")}):
             note(bullets("\ngen2balance: why jobs failed:", complaints))
         sharing.publish(self.planner.workspace)
-        for folder in Path(RUNS).iterdir():
-            with suppress(FileNotFoundError):
-                if time.time() - folder.stat().st_mtime > KEPT_DAYS * 86_400:
-                    shutil.rmtree(folder)
+        remove_older(Path(RUNS), days=KEPT_DAYS)
+        remove_older(self.planner.workspace.store.root / "tmp", days=1)  # What killed jobs were writing.
         if not failed:  # Otherwise jobs may still be queued, and they need their recipes.
             shutil.rmtree(self.folder, ignore_errors=True)

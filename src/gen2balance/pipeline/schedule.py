@@ -1,6 +1,7 @@
 """The jobs for the stages, tests and scores that the store lacks."""
 
 import math
+import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,7 @@ from gen2balance.config import VIEWING, Backbone, Settings
 from gen2balance.errors import UserError
 from gen2balance.features.layout import Example, Layout, view_bytes
 from gen2balance.features.shape import Shape, shape_of
-from gen2balance.files import digest
+from gen2balance.files import digest, names_in
 from gen2balance.pipeline import keys
 from gen2balance.pipeline.clipsets import ClipSet
 from gen2balance.pipeline.experiments import Designer, Experiment, Run, Score, Test
@@ -38,6 +39,7 @@ class Scheduler:
         self._tests: dict[str, Job] = {}
         self._views: dict[str, dict[str, tuple[int, Job]]] = {}
         self._cached: dict[tuple[str, ClipSet], list[Job]] = {}
+        self._gigabytes: dict[str, float] = {}
         self._present = cache(lambda key: Layout(self.store.cache / "tokens" / key).present())
 
     def done(self, experiment: Experiment) -> bool:
@@ -124,6 +126,7 @@ class Scheduler:
         except UserError as error:
             self.board.block(str(error))
             return []
+        self._gigabytes[key] = max(gigabytes, self._gigabytes.get(key, 0))
         if gigabytes > settings.cache.disk_gb:
             self.board.block(
                 f"A row's cached views need {gigabytes:.3g} GB, over cache.disk_gb. Raise that, or lower "
@@ -143,6 +146,22 @@ class Scheduler:
                 job = self.board.add("cache", f"{key}-{self.board.count('cache')}", recipe.copy, needs)
                 planned |= {example.uid: (example.views, job) for example in chunk}
         return list(dict.fromkeys(planned[example.uid][1] for example in lacking))
+
+    def make_room(self) -> None:
+        """Removes the token caches of other settings, least recently used first, as far as the budget asks."""
+        if not self._gigabytes:
+            return
+        folder = self.store.cache / "tokens"
+        room = 1e9 * (self.workspace.settings.cache.disk_gb - sum(self._gigabytes.values()))
+        for key in self._gigabytes:
+            (folder / key).mkdir(parents=True, exist_ok=True)
+            (folder / key).touch()
+        others = [folder / key for key in names_in(folder) if key not in self._gigabytes]
+        for other in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True):
+            first = next(other.glob("*/[!.]*"), None)
+            room -= len(Layout(other).present()) * first.stat().st_size if first else 0
+            if room < 0:
+                shutil.rmtree(other, ignore_errors=True)
 
     def _evaluate(self, tests: list[Test]) -> Job:
         settings, clips = tests[0].run.settings, tests[0].clips
