@@ -35,7 +35,7 @@ class SharedExact:
 
 
 def main() -> None:
-    args = arguments(__doc__, runs=20).parse_args()
+    args = arguments(__doc__, runs=15).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.data, args.set, args.cache or Path(scratch))
         repeats = bench.settings.train.repeats

@@ -48,6 +48,8 @@ def test_real_dinov2_equals_transformers():
     (trunk, top), views = ours(folder, 1, 112), pixels(1, 112)
     expected = transformers.AutoModel.from_pretrained(folder)(views[:, 0]).last_hidden_state
     torch.testing.assert_close(top.states(trunk(views))[:, 0], expected, atol=1e-3, rtol=1e-3)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.cosine_similarity(top.features(trunk(views)), expected.mean(1)).min() > 0.995
 
 
 def test_vjepa2_tokens_keep_their_positions(tmp_path):

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from gen2balance.features.shape import Shape
 
+PLAIN_SCORES = 2**27
+
 
 def path_scales(rng: np.random.Generator, views: int, shape: Shape, rate: float) -> Tensor | None:
     """Drop path for (blocks, views, 2 branches): 0 where dropped, else 1/(1-p), with p rising from 0 to `rate`."""
@@ -33,6 +35,13 @@ def _rotary_table(shape: Shape) -> Tensor:
 def _rotate(x: Tensor, turn: Tensor) -> Tensor:
     first, second = x.unflatten(-1, (-1, 2)).unbind(-1)
     return (x * turn[0] + torch.stack((-second, first), dim=-1).flatten(-2) * turn[1]).to(x.dtype)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """In bf16 on a CPU, two plain products are several times faster than the fused kernel, while they fit in memory."""
+    if q.is_cpu and q.dtype == torch.bfloat16 and q[..., 0].numel() * k.shape[2] <= PLAIN_SCORES:
+        return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
+    return F.scaled_dot_product_attention(q, k, v)
 
 
 class Block(nn.Module):
@@ -64,9 +73,7 @@ class Block(nn.Module):
         q, k, v = (f(y).unflatten(-1, (self.heads, -1)).transpose(1, 2) for f in (self.query, self.key, self.value))
         if turn is not None:
             q, k = _rotate(q, turn), _rotate(k, turn)
-        x = self._add(
-            x, self.out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)), self.gain1, first
-        )
+        x = self._add(x, self.out(_attend(q, k, v).transpose(1, 2).flatten(2)), self.gain1, first)
         y = F.gelu(self.fc1(self.norm2(x)))
         if pooled:
             x, y = x.mean(1, keepdim=True), y.mean(1, keepdim=True)
