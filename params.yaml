@@ -104,7 +104,7 @@ scoring:
 
 filter:
   action: none                        # What to do with poor generated clips.
-  threshold: 0.5                      # A clip is poor if its quality is below this.
+  threshold: 0.1                      # A clip is poor if its quality is below this.
   refill: 0                           # Share of extra clips to make, to stand in for those dropped.
   text_weight: 0                      # The say of scoring.text_model in quality; the real clips have the rest.
 

@@ -9,18 +9,18 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from gen2balance import device, hub
 from gen2balance.config import Settings
 from gen2balance.data import listing, splits
 from gen2balance.data.groups import groups
 from gen2balance.evaluation import accuracy
+from gen2balance.evaluation.predict import Judge, probabilities
 from gen2balance.features import sources, weights
 from gen2balance.features.cache import TokenCache
 from gen2balance.features.layout import Example, views_for
 from gen2balance.features.shape import shape_of
-from gen2balance.features.viewer import Viewer, autocast
+from gen2balance.features.viewer import Viewer
 from gen2balance.files import digest, file_hash
 from gen2balance.pipeline import keys
 from gen2balance.pipeline.create import settings_for
@@ -68,7 +68,7 @@ class Bench:
         )
         name = digest([keys.code("tokens"), seen, self.settings.cache.stored_tokens])
         self.cache = TokenCache(scratch / name, self.shape, self.settings.cache, lambda: self.viewer)
-        self.scoring_views = cache(self.viewer.scoring_views)
+        self.viewer.scoring_views = cache(self.viewer.scoring_views)
 
     def fold(self, seed: int) -> Fold:
         """Holds out whole source videos, draws the real counts from the rest, and fills with what is left."""
@@ -105,12 +105,17 @@ class Bench:
     def run(self, fold: Fold, method: str = "gen2balance", source=None) -> dict[str, float]:
         """Accuracy on the held-out clips, overall and by group."""
         top = weights.load_top(self.folder, self.shape, len(self.classes)).to(self.where)
-        for depth, stage in enumerate(METHODS[method].stages):
-            examples = fold.real + (fold.added if stage.data == "filled" else [])
+        for depth, stage in enumerate((METHODS | self.settings.methods)[method].stages):
+            examples = {"real": fold.real, "filled": fold.real + fold.added, "generated": fold.added}[stage.data]
             lesson = loop.Lesson(scheduled(stage, self.settings.train), examples, fold.counts, fold.seed, depth)
             loop.run(top, (source or self.cached)(examples, depth), lesson, self.settings.train)
-        with torch.no_grad(), autocast(self.settings.train.precision, self.where):
-            right = [int(top(self.scoring_views(e.path)).softmax(1).mean(0).argmax()) == e.label for e in fold.held]
+        judge = Judge(
+            top,
+            fold.counts,
+            (METHODS | self.settings.methods)[method].adjust,
+            (METHODS | self.settings.methods)[method].tau,
+        )
+        right = [int(probabilities(self.viewer, [judge], e.path).argmax()) == e.label for e in fold.held]
         per_class = accuracy.per_class([self.classes[e.label] for e in fold.held], right)
         return {group: v for group, v in accuracy.by_group(per_class, groups(self.profile)).items() if v is not None}
 

@@ -24,6 +24,7 @@ COUNTS = {"running": 5, "waving": 2, AWKWARD_NAME: 1}
 COLOURS = {"running": (220, 60, 60), "waving": (60, 200, 60), AWKWARD_NAME: (60, 60, 220)}
 QUICK = {
     "B": 4,
+    "methods": {},
     "tables": ["quick"],
     "rows": {"quick": {"filled": {"method": "real-prior"}}},
     "generator": {"backend": "sketch", "width": 64, "height": 32, "frames": 9},

@@ -174,7 +174,7 @@ class Scoring(Section):
 
 class Filter(Section):
     action: Literal["none", "drop", "weight"] = doc("none", "What to do with poor generated clips.")
-    threshold: Share = doc(0.5, "A clip is poor if its quality is below this.")
+    threshold: Share = doc(0.1, "A clip is poor if its quality is below this.")
     refill: Share = doc(0.0, "Share of extra clips to make, to stand in for those dropped.")
     text_weight: Share = doc(0.0, "The say of scoring.text_model in quality; the real clips have the rest.")
 

@@ -11,9 +11,19 @@ from typing import Any
 from gen2balance.config import Section, Settings
 from gen2balance.errors import UserError
 from gen2balance.files import parse_yaml, slug
+from gen2balance.training.methods import METHODS
 
 _BENCHMARK = {"video.sampling": "stride", "prompts.send_videos": True, "max_gpu_hours": 12_000}
+
+
+def _longer(method: str, lr: float) -> dict[str, Any]:
+    """On a small set the second stage is a few dozen steps, too few to learn a new head or classes not yet seen."""
+    first, second = (stage.model_dump(exclude_defaults=True) for stage in METHODS[method].stages)
+    return {"stages": [first, second | {"epochs": 14, "lr": lr}]}
+
+
 _SMALL = {
+    "methods": {"lmr": _longer("lmr", 0.005), "li": _longer("li", 0.005), "sariyildiz": _longer("sariyildiz", 0.02)},
     "B": None,
     "prompts.writer": "template",
     "backbone": {"model": "facebook/dinov2-small", "frames": 4, "size": 112},
@@ -79,7 +89,7 @@ def _lines(section: Section, indent: str = "") -> Iterator[str]:
         if isinstance(value, Section):
             yield from ("", f"{name}:", *_lines(value, "  "))
             continue
-        plain = section.model_dump(include={name})[name]
+        plain = section.model_dump(include={name}, exclude_defaults=name == "methods").get(name, {})
         text = json.dumps(int(plain) if isinstance(plain, float) and plain.is_integer() else plain, ensure_ascii=False)
         bare = isinstance(plain, str) and plain[:1].isalpha() and all(c.isalnum() or c in "-_/." for c in plain)
         line = f"{indent}{name}: {plain if bare and plain.lower() not in _WORDS else text}"
