@@ -105,10 +105,11 @@ def test_the_whole_release_gives_exactly_its_split(tmp_path, data):
     from scale import write_release
 
     space = workspace(tmp_path / "w")
-    space.set({"dataset.train": str(data / "annotations/release/K100-LT/balanced_330/train.csv")})
+    lists = data / "annotations/release/K100-LT/balanced_330"
+    space.set({f"dataset.{split}": str(lists / f"{split}.csv") for split in ("train", "test")})
     assert "None of the" in space.run("gen2balance check", status=2)
     assert space.json("gen2balance plan --json")["clips_missing"] == 22_473
-    space.set({"dataset.train": None})
+    space.set({"dataset.train": None, "dataset.test": None})
     write_release(tmp_path / "release", 140_000)
     space.run(f"gen2balance import {tmp_path}/release {data}/annotations/release")
     lines = (data / "annotations/release/K100-LT/balanced_330/train.csv").read_text().splitlines()
