@@ -8,6 +8,7 @@ from support import Lab
 
 from gen2balance.data import benchmarks
 from gen2balance.data.listing import GENERATED
+from gen2balance.files import slug
 from gen2balance.pipeline import cost, create
 
 
@@ -118,7 +119,7 @@ def test_the_whole_release_gives_exactly_its_split(tmp_path, data):
     held = json.loads((space.root / "data/ledger.json").read_text())["clips"]
     assert (sum(held.values()), Counter(name.partition(".")[0] for name in held)) == (
         140_000,
-        {"k100-lt": 122, "ucf-lt": 101},
+        {slug("k100-lt"): 122, slug("ucf-lt"): 101},
     )
     for settings in (
         {"B": 331},
