@@ -20,7 +20,7 @@ def _pin(store: Store, model: str) -> Path:
     return store.root / "checkpoints" / "revisions" / f"{digest(model)}.json"
 
 
-def locate(model: str, store: Store | None = None, *, download: bool = False, revision: str | None = None) -> Path:
+def locate(model: str, store: Store | None = None, *, download: bool = False) -> Path:
     """The folder of OWNER/REPO or the file OWNER/REPO/FILE, at the commit that this store first used."""
     if is_local(model):
         if not os.path.exists(model):
@@ -30,13 +30,10 @@ def locate(model: str, store: Store | None = None, *, download: bool = False, re
 
     parts = model.split("/", 2)
     repo, file = "/".join(parts[:2]), "".join(parts[2:])
-    if store and _pin(store, model).exists():
-        revision = read_json(_pin(store, model))["revision"]
+    pinned = read_json(_pin(store, model))["revision"] if store and _pin(store, model).exists() else None
     try:
         patterns = [file] if file else WEIGHTS
-        folder = Path(
-            snapshot_download(repo, revision=revision, allow_patterns=patterns, local_files_only=not download)
-        )
+        folder = Path(snapshot_download(repo, revision=pinned, allow_patterns=patterns, local_files_only=not download))
     except Exception as error:  # The hub raises its own errors, its HTTP library's, and ValueError for a bad id.
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"The model `{model}` is not a folder here, and the hub did not give it: {cause}") from None

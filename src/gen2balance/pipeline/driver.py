@@ -6,6 +6,7 @@ its graph only when the store lacks something. Jobs on a cluster parse the Snake
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -15,6 +16,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gen2balance.errors import bullets, explained, note
@@ -30,6 +32,8 @@ KEPT_DAYS = 90
 """How long the recipes of a failed run stay."""
 GPU_KINDS = {"generate": 4, "cache": 8, "train": 4, "evaluate": 8, "score": 8}
 """The jobs that take a GPU, and the cores that keep it fed."""
+SMALL_KINDS = ("row", "table", "leaks", "report")
+"""The jobs whose output is a file in results/, and not a receipt."""
 
 
 def _stop(message: str) -> NoReturn:
@@ -66,7 +70,6 @@ class Driver:
         self.workflow, self.folder = workflow, f"{RUNS}/{uuid.uuid4().hex[:8]}"
         self.command = f"{shlex.quote(sys.executable)} -m gen2balance work"
         self.outputs: list[Output] = []
-        self.building: list[str] = []
 
     @cached_property
     def planner(self) -> "Planner":
@@ -155,7 +158,6 @@ class Driver:
         output = planner.table_output(table)
         settled = not pending and output.current() and all(planner.row_output(table, row).current() for row in rows)
         needs = [] if settled else [f"results/{table}/{row}/metrics.json" for row in rows]
-        self.building += [] if settled else [table]
         return self._rebuilt(output, "table", table, lambda: planner.table_recipe(table), needs)
 
     @_inputs
@@ -164,22 +166,29 @@ class Driver:
 
         score = self.planner.designer.leaks()
         output, needs = leaks_output(self.planner, score), self.planner.scheduler.score(score)
-        self.building += [] if output.current() and not needs else ["leaks"]
         return self._rebuilt(output, "leaks", "leaks", lambda: leaks_recipe(self.planner, score), needs)
 
     @_inputs
     def report(self, _: Any) -> list["Job | str"]:
-        """Shows what is current, and what this run was asked for before it."""
+        """Shows what is current, and whatever else this run was asked for."""
         from gen2balance.pipeline.overview import Overview
 
-        overview = Overview(self.planner, self.building)
-        return self._rebuilt(
-            overview.output,
-            "report",
-            "report",
-            overview.recipe,
-            [*overview.needs, *(f"results/{name}.csv" for name in self.building)],
-        )
+        files = self._other_targets()
+        overview = Overview(self.planner, [Path(file).stem for file in files if file.endswith(".csv")])
+        needs = [*self.planner.board.jobs.values(), *files]
+        waits = [need for need in needs if isinstance(need, str) or need.kind not in SMALL_KINDS]
+        return self._rebuilt(overview.output, "report", "report", overview.recipe, waits)
+
+    def _other_targets(self) -> list[str]:
+        """Plans them now, since Snakemake takes targets in no fixed order. Gives the files that will be rebuilt."""
+        targets, files = {os.path.relpath(target) for target in self.workflow.dag_settings.targets}, []
+        for target in sorted(targets | set(self.tables(None) if "all" in targets else ())):
+            if target in ("profiles", "prompts", "clips", "models", "scores"):
+                getattr(self, target)(None)
+            elif match := re.fullmatch(r"results/([\w-]+)(?:\.csv|/([\w-]+)/metrics\.json)", target):
+                plan = self.row if match[2] else self.leaks if match[1] == "leaks" else self.table
+                files += [target] if plan(SimpleNamespace(table=match[1], row=match[2])) else []
+        return files
 
     def start(self) -> None:
         """Refuses a run that cannot finish, and otherwise shows its plan and freezes its jobs."""

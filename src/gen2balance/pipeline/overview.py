@@ -56,14 +56,11 @@ class Overview:
                 self.stale.append(f"{name}.csv")
         self.lots = planner.supply.lots(planner.settings)
         self.scores = planner.designer.quality(planner.settings, self.lots).key
-        self.needs = [
-            job for job in planner.board.jobs.values() if job.kind == "generate" or job.name.endswith(self.scores)
-        ]
         made = {
-            name: len(lot.ids) if self.needs or building else len(lot.ids) - len(lot.missing)
+            name: sum(clip in lot.line.made or bool(lot.line.wanted.get(clip)) for clip in lot.ids)
             for name, lot in self.lots.items()
         }
-        scored = store.result(self.scores).exists() or any(job.kind == "score" for job in self.needs)
+        scored = store.result(self.scores).exists() or ("score", f"quality-{self.scores}") in planner.board.jobs
         shown = [[planner.table_output(name).key for name in self.tables], self.stale, self.leaks and self.leaks.key]
         self.output = Output(digest([keys.code("report"), shown, self.scores, scored, made]), [folder / "report.html"])
 

@@ -17,11 +17,11 @@ def _correlation(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
     return float((a * b).mean() / (a.std() * b.std() + 1e-6))
 
 
-def check(frames: Frames, *, moving: bool = True) -> None:
+def check(frames: Frames) -> None:
     grey = frames[:: max(1, len(frames) // 8)].mean(axis=-1, dtype=np.float32)
     if np.median(grey.std(axis=(1, 2))) < 1:
         raise BadClip("blank")
-    if moving and len(frames) > 1 and (np.abs(grey - grey[0]) > 3).mean(axis=(1, 2)).max() < 2e-4:
+    if len(frames) > 1 and (np.abs(grey - grey[0]) > 3).mean(axis=(1, 2)).max() < 2e-4:
         raise BadClip("frozen")
     rows, columns = grey.shape[1] // BLOCK, grey.shape[2] // BLOCK
     if min(rows, columns) >= 8:  # Decoded latent noise is smooth from pixel to pixel, and shows only at this scale.
