@@ -1,6 +1,7 @@
 """Validation folds of a long-tailed set and its pool, for choosing defaults without the test clips."""
 
 import argparse
+import copy
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -63,12 +64,15 @@ class Bench:
         ]
         self.profile = Counter(entry.label for entry in found["train"])
         self.classes = sorted(self.profile)
-        seen = self.settings.model_dump(
-            include={"backbone": True, "video": True, "augment": True, "train": {"drop_path"}}
-        )
-        name = digest([keys.code("tokens"), seen, self.settings.cache.stored_tokens])
-        self.cache = TokenCache(scratch / name, self.shape, self.settings.cache, lambda: self.viewer)
+        seen = {"backbone": True, "video": True, "augment": True, "train": {"drop_path", "precision"}}
+        self.scratch = scratch / digest([keys.code("tokens"), self.settings.model_dump(include=seen)])
         self.viewer.scoring_views = cache(self.viewer.scoring_views)
+
+    def variant(self, overrides: dict) -> "Bench":
+        """The same trunk and augmentation, with other settings of the cache or the loop."""
+        other = copy.copy(self)
+        other.settings = self.settings.changed(overrides)
+        return other
 
     def fold(self, seed: int) -> Fold:
         """Holds out whole source videos, draws the real counts from the rest, and fills with what is left."""
@@ -100,21 +104,19 @@ class Bench:
         return Example(file_hash(entry.path)[:16], entry.path, self.classes.index(entry.label), views, generated)
 
     def cached(self, examples: Sequence[Example], depth: int) -> sources.Source:
-        return sources.Cached(self.cache, examples, self.where)
+        settings = self.settings.cache
+        tokens = TokenCache(self.scratch / str(settings.stored_tokens), self.shape, settings, lambda: self.viewer)
+        return sources.Cached(tokens, examples, self.where)
 
-    def run(self, fold: Fold, method: str = "gen2balance", source=None) -> dict[str, float]:
+    def run(self, fold: Fold, name: str = "gen2balance", source=None) -> dict[str, float]:
         """Accuracy on the held-out clips, overall and by group."""
         top = weights.load_top(self.folder, self.shape, len(self.classes)).to(self.where)
-        for depth, stage in enumerate((METHODS | self.settings.methods)[method].stages):
+        method = (METHODS | self.settings.methods)[name]
+        for depth, stage in enumerate(method.stages):
             examples = {"real": fold.real, "filled": fold.real + fold.added, "generated": fold.added}[stage.data]
             lesson = loop.Lesson(scheduled(stage, self.settings.train), examples, fold.counts, fold.seed, depth)
             loop.run(top, (source or self.cached)(examples, depth), lesson, self.settings.train)
-        judge = Judge(
-            top,
-            fold.counts,
-            (METHODS | self.settings.methods)[method].adjust,
-            (METHODS | self.settings.methods)[method].tau,
-        )
+        judge = Judge(top, fold.counts, method.adjust, method.tau)
         right = [int(probabilities(self.viewer, [judge], e.path).argmax()) == e.label for e in fold.held]
         per_class = accuracy.per_class([self.classes[e.label] for e in fold.held], right)
         return {group: v for group, v in accuracy.by_group(per_class, groups(self.profile)).items() if v is not None}

@@ -41,6 +41,22 @@ def test_trunk_plus_top_equals_transformers(tmp_path, kind):
     )
 
 
+def test_the_trained_block_has_transformers_gradients_and_one_output_with_or_without_them(videomae, tmp_path):
+    model = transformers.VideoMAEForVideoClassification.from_pretrained(videomae, use_mean_pooling=True)
+    model.save_pretrained(tmp_path)
+    trunk, top = ours(tmp_path, with_head=True)
+    with torch.no_grad():
+        tokens = trunk(pixels())
+        plain = top(tokens)
+    torch.testing.assert_close(top(tokens), plain, atol=1e-5, rtol=1e-4)
+    top(tokens).square().sum().backward()
+    model(pixels()).logits.square().sum().backward()
+    theirs = model.videomae.encoder.layer[-1]
+    for mine, other in ((top.block.norm1, theirs.layernorm_before), (top.block.fc1, theirs.intermediate.dense)):
+        for name in ("weight", "bias"):
+            torch.testing.assert_close(getattr(mine, name).grad, getattr(other, name).grad, atol=1e-7, rtol=1e-3)
+
+
 def test_real_dinov2_equals_transformers():
     from gen2balance import hub
 

@@ -146,6 +146,7 @@ class Train(Section):
     label_smoothing: Share = 0.0
     mixup: Amount = doc(0.0, "Beta parameter of mixup on pooled features. 0 is off.")
     precision: Literal["auto", "bf16", "fp32"] = doc("auto", "auto takes bf16 where the hardware has it.")
+    compile: bool = doc(False, "Compile the trained block. Needs a C++ compiler, and repays only long stages.")
 
 
 class Cache(Section):

@@ -201,6 +201,11 @@ def write(
         container.mux(stream.encode())
 
 
+def middle_square(height: int, width: int) -> tuple[slice, slice]:
+    side = min(height, width)
+    return slice((height - side) // 2, (height + side) // 2), slice((width - side) // 2, (width + side) // 2)
+
+
 def spread(path: Path | str, count: int, side: int | None = None) -> Frames:
     """The middle frames of `count` equal parts of a video."""
     video = scan(path)

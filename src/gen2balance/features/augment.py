@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gen2balance.config import Augment
+from gen2balance.video import middle_square
 
 Operation = Callable[[Tensor, float, float], Tensor]
 
@@ -66,9 +67,7 @@ def augment(
         if rng.random() < 0.5:
             frames = _operations()[number](frames, strength, strength * float(rng.choice((-1, 1))))
     height, width = frames.shape[-2:]
-    side = min(height, width)
-    centre = slice((height - side) // 2, (height + side) // 2), slice((width - side) // 2, (width + side) // 2)
-    rows, columns = _box(rng, height, width, (settings.min_area, 1), 4 / 3) or centre
+    rows, columns = _box(rng, height, width, (settings.min_area, 1), 4 / 3) or middle_square(height, width)
     view = normalise(F.interpolate(frames[..., rows, columns].float(), (size, size), mode="bilinear"))
     if rng.random() < settings.flip:
         view = view.flip(-1)

@@ -4,6 +4,8 @@ transformers' own classes cannot do what training needs here: run the last block
 paths in VideoMAE, and pool before the last matrix. Tests hold the two to the same output.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -64,19 +66,27 @@ class Block(nn.Module):
             gain = scale[:, None, None] if gain is None else scale[:, None, None] * gain
         return x + branch if gain is None else torch.addcmul(x, branch, gain)
 
+    def _projections(self, x: Tensor) -> Sequence[Tensor]:
+        """In training the norm's gain and bias move into the weights, so that no gradient flows back to the tokens."""
+        layers, norm, kind = (self.query, self.key, self.value), self.norm1, x.device.type
+        if not torch.is_grad_enabled():
+            y = norm(x).to(torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype)
+            return [layer(y) for layer in layers]
+        with torch.autocast(kind, enabled=False):
+            weight = torch.cat([layer.weight for layer in layers]) * norm.weight
+            bias = torch.cat([layer(norm.bias) for layer in layers])
+        return F.linear(F.layer_norm(x, norm.normalized_shape, eps=norm.eps), weight, bias).chunk(3, -1)
+
     def forward(self, x: Tensor, turn: Tensor | None, scales: Tensor | None, *, pooled: bool = False) -> Tensor:
         """(groups, tokens, width) to the same, or to their mean, which commutes with the MLP's second layer."""
         first, second = (None, None) if scales is None else scales.repeat_interleave(len(x) // len(scales), 0).T
-        y = self.norm1(x)
-        if torch.is_autocast_enabled(x.device.type):
-            y = y.to(torch.get_autocast_dtype(x.device.type))  # Once, not once for each projection.
-        q, k, v = (f(y).unflatten(-1, (self.heads, -1)).transpose(1, 2) for f in (self.query, self.key, self.value))
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in self._projections(x))
         if turn is not None:
             q, k = _rotate(q, turn), _rotate(k, turn)
         x = self._add(x, self.out(_attend(q, k, v).transpose(1, 2).flatten(2)), self.gain1, first)
         y = F.gelu(self.fc1(self.norm2(x)))
-        if pooled:
-            x, y = x.mean(1, keepdim=True), y.mean(1, keepdim=True)
+        if pooled:  # A product, since the mean of bf16 values first copies them to float32.
+            x, y = x.mean(1, keepdim=True), y.new_ones(len(y), 1, y.shape[1]) @ y / y.shape[1]
         return self._add(x, self.fc2(y), self.gain2, second)
 
 

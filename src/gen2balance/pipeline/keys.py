@@ -46,7 +46,7 @@ def training(workspace: Workspace, settings: Settings) -> list[Any]:
     """What every stage depends on, apart from its own fields and its clips."""
     in_stage = {"epochs", "stage2_epochs", "lr", "stage2_lr", "warmup_epochs", "label_smoothing"}
     cached = settings.train.mode == "cached"
-    train = settings.train.model_dump(exclude=in_stage | ({"repeats"} if cached else set()))
+    train = settings.train.model_dump(exclude={"compile"} | in_stage | ({"repeats"} if cached else set()))
     views = settings.cache.model_dump(exclude={"disk_gb", "memory_gb"}) if cached else None
     return [code("training"), tokens(workspace, settings), train, views]
 

@@ -27,14 +27,10 @@ class Item:
 
 
 def _playable(path: str, *, square: bool) -> bytes:
-    frames, data = (
-        video.excerpt(path, SECONDS / 2 if square else SECONDS, FPS, SIDE if square else 2 * SIDE),
-        io.BytesIO(),
-    )
+    frames = video.excerpt(path, SECONDS / 2 if square else SECONDS, FPS, SIDE if square else 2 * SIDE)
     if square:
-        side = min(frames.shape[1:3])
-        top, left = ((n - side) // 2 for n in frames.shape[1:3])
-        frames = frames[:, top : top + side, left : left + side]
+        frames = frames[:, *video.middle_square(*frames.shape[1:3])]
+    data = io.BytesIO()
     video.write(data, frames, FPS, crf=23, side=SIDE if square else None, preset="veryfast")
     return data.getvalue()
 

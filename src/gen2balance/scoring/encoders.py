@@ -40,9 +40,7 @@ class Encoder(ABC):
         raise NotImplementedError
 
     def _square(self, pixels: Tensor) -> Tensor:
-        height, width = pixels.shape[-2:]
-        side = min(height, width)
-        middle = pixels[..., (height - side) // 2 : (height + side) // 2, (width - side) // 2 : (width + side) // 2]
+        middle = pixels[..., *video.middle_square(*pixels.shape[-2:])]
         return F.interpolate(middle, self.size, mode="bilinear", antialias=True)
 
     @torch.no_grad()
@@ -138,9 +136,8 @@ class I3D(Encoder):
         return F.interpolate(pixels, self.size, mode="bilinear")
 
     def _embed(self, pixels: Tensor) -> Tensor:
-        return self.model(pixels.transpose(0, 1)[None].contiguous(), rescale=False, resize=False, return_features=True)[
-            0
-        ]
+        clips = pixels.transpose(0, 1)[None].contiguous()
+        return self.model(clips, rescale=False, resize=False, return_features=True)[0]
 
 
 class ViCLIP(Encoder):

@@ -69,18 +69,14 @@ class Objective:
             own = np.where(rng.random(size) < 0.5, rng.random(size), 1.0)
             features, targets = mixing.blend(features, targets, rng.integers(size, size=size), own)
         elif self.stage.mix == "synaug":
-            own = rng.random(
-                size
-            )  # Each view stays mostly itself, or the scarcer kind would make up half of the batch.
-            features, targets = mixing.blend(
-                features, targets, mixing.across(self.generated[batch], rng), np.maximum(own, 1 - own)
-            )
+            own = rng.uniform(0.5, 1, size)  # Mostly itself, or the scarcer kind would make up half of the batch.
+            features, targets = mixing.blend(features, targets, mixing.across(self.generated[batch], rng), own)
         if alpha := self.train.mixup:
             features, targets = mixing.blend(features, targets, rng.permutation(size), rng.beta(alpha, alpha, size))
         loss = (self.loss(top.logits(features), targets) * self.weights[clips]).mean()
-        return (
-            loss + losses.feature_penalty(features, self.stage.feature_penalty) if self.stage.feature_penalty else loss
-        )
+        if penalty := self.stage.feature_penalty:
+            loss = loss + losses.feature_penalty(features, penalty)
+        return loss
 
 
 def make_optimiser(top: Top, stage: Stage, train: Train) -> torch.optim.AdamW:
@@ -103,18 +99,17 @@ def run(
     if stage.head != "keep" or not lesson.depth:
         heads.reset(top.head, seed_of("head", lesson.seed, lesson.depth), fixed=stage.head == "etf")
     objective, optimiser = Objective(lesson, train, where), make_optimiser(top, stage, train)
+    if train.compile:
+        top.block.compile(dynamic=False)
     curve = _restore(resume, top, optimiser)
     labels = np.array([example.label for example in lesson.examples])
     steps, epochs, saved = schedule.steps_per_epoch(len(labels), train.batch_size), stage.epochs or 0, time.monotonic()
     with tqdm(desc=title, total=epochs * steps, initial=len(curve) * steps, delay=2, mininterval=1, unit="step") as bar:
         for epoch in range(len(curve), epochs):
             order, views, noise = np.random.default_rng([lesson.seed, lesson.depth, epoch]).spawn(3)
-            batches, total = (
-                schedule.epoch_batches(labels, stage.sampler, train.batch_size, order),
-                torch.zeros((), device=where),
-            )
+            batches = schedule.epoch_batches(labels, stage.sampler, train.batch_size, order)
+            total, warmup = torch.zeros((), device=where), (stage.warmup_epochs or 0) * steps
             for step, (tokens, positions) in enumerate(source.batches(batches, views)):
-                warmup = (stage.warmup_epochs or 0) * steps
                 rate = schedule.learning_rate(
                     epoch * steps + step, epochs * steps, warmup, stage.lr or 0, train.batch_size
                 )

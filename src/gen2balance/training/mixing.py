@@ -28,7 +28,10 @@ def across(generated: np.ndarray, rng: np.random.Generator) -> Indices:
 def contributions(
     counts: Tensor, decay: float = 0.25, low: float = 0.6, high: float = 0.001, shift: float | None = None
 ) -> Tensor:
-    """LMR (Perrett et al. 2023): how much of a class's feature is rebuilt from others; `low` for the rarest."""
+    """LMR (Perrett et al. 2023): how much of a class's feature is rebuilt from others; `low` for the rarest.
+
+    Their demo shifts the counts by a constant, which can make the logarithm negative; their model, by the least count.
+    """
     rarity = 1 / ((counts + (shift or counts.min().clamp(min=5))) * decay).log()
     return high + (low - high) * (rarity - rarity.min()) / (rarity.max() - rarity.min()).clamp(min=1e-12)
 
