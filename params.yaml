@@ -80,6 +80,7 @@ train:
   label_smoothing: 0
   mixup: 0                            # Beta parameter of mixup on pooled features. 0 is off.
   precision: auto                     # auto takes bf16 where the hardware has it.
+  compile: false                      # Compile the trained block. Needs a C++ compiler, and repays only long stages.
 
 cache:
   class_views: 128                    # Views that a class's clips share, so rare clips get many.

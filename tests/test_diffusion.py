@@ -33,7 +33,7 @@ def test_the_default_recipe_is_the_papers_and_its_name_never_changes():
         5,
         3,
     )
-    assert collection("k100-lt", Prompts(), Generator()) == "k100-lt_3900a019.exemplars.paper-5999949b"
+    assert collection("k100-lt", Prompts(), Generator()) == "k100-lt.exemplars.paper-5999949b"
 
 
 def test_what_names_a_collection():

@@ -58,6 +58,13 @@ def review(space, options=""):
         yield wait_for(lambda: re.search(r"Open (\S+)", log.read_text()))[1]
 
 
+@pytest.mark.parametrize("order", range(4))
+def test_the_report_waits_for_the_other_targets_in_any_order(lab, order):
+    shown = lab().run(f"PYTHONHASHSEED={order} snakemake -n results/report.html results/quick.csv scores")
+    inputs = re.search(r"rule page:\n\s+input: (.*)", shown)[1]
+    assert all(part in inputs for part in ("results/quick.csv", "/score/quality-", "/generate/"))
+
+
 def test_the_report_opens_from_disk_and_shows_text_as_text(space, page):
     assert "Nothing to be done" in space.run("snakemake results/report.html")
     page.goto((space.root / "results/report.html").as_uri())

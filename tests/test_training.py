@@ -94,6 +94,19 @@ def test_decord_trains_for_two_epochs_on_two_workers_as_pyav_does(rig, monkeypat
     torch.testing.assert_close(state(tops[0]), state(tops[1]))
 
 
+def test_a_compiled_block_trains_alike_and_compiles_once(rig, monkeypatch):
+    graphs, plain = [], rig().run()
+    compile = torch.nn.Module.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda m, **k: compile(m, backend=backend, fullgraph=True, **k))
+    torch.testing.assert_close(state(rig(train__compile=True).run()), state(plain))
+    assert len(graphs) == 1
+
+
 @pytest.mark.parametrize(
     ("method", "expected"), [("crt", {"head.weight", "head.bias"}), ("sariyildiz", {"head.weight", "head.bias"})]
 )

@@ -4,7 +4,7 @@ import argparse
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gen2balance.errors import bullets, explained, note
 
@@ -131,8 +131,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     sub = {}
     for command in (init, check, plan, import_, verify, review, predict, export, survey, publish, work):
-        name, shown = command.__name__.rstrip("_"), {"help": command.__doc__} if command.__doc__ else {}
-        sub[name] = commands.add_parser(name, description=command.__doc__ or "A step of the workflow.", **shown)  # type: ignore[arg-type]
+        name = command.__name__.rstrip("_")
+        shown: dict[str, Any] = {"help": command.__doc__} if command.__doc__ else {}
+        sub[name] = commands.add_parser(name, description=command.__doc__ or "A step of the workflow.", **shown)
         sub[name].set_defaults(command=command)
     sub["init"].add_argument("dir", type=Path, metavar="DIR")
     sub["init"].add_argument("--preset", type=str.lower, choices=["demo", "small", "k100-lt", "ucf-lt", "rareact"])

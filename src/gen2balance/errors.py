@@ -26,7 +26,6 @@ def explained(error: BaseException) -> str | None:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return (
             f"Out of memory ({str(error).partition('. ')[0]}). Finished work is kept. "
-            "For generation set generator.preset "
-            "to 24gb; for training lower train.batch_size."
+            "For generation set generator.preset to 24gb; for training lower train.batch_size."
         )
     return str(error) if isinstance(error, PermissionError) else None

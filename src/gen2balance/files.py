@@ -43,6 +43,11 @@ def slug(name: str) -> str:
     return safe if safe and safe.replace("-", " ") == plain else f"{safe or 'x'}_{digest(plain, 8)}"
 
 
+def tag(name: str) -> str:
+    """The slug of a data set, label or model, in whose names a hyphen is as good as a space."""
+    return slug(name.replace("-", " "))
+
+
 def names_in(folder: Path) -> list[str]:
     """The finished files and folders in a folder that may not exist yet."""
     try:

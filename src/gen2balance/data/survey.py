@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from gen2balance.config import Dataset
@@ -46,7 +47,7 @@ def survey(dataset: Dataset, pool: str | None, resolve: Callable[[str], Path], o
     for split, setting, key in (("full", dataset.full, "dataset.full"), ("pool", pool, "generator.pool")):
         if setting:
             origins[split] = digest([setting, real])
-            steps.append(([split], lambda s=split, v=setting, k=key: surveyor.extra(s, v, k, clips)))  # type: ignore[misc]
+            steps.append(([split], partial(surveyor.extra, split, setting, key, clips)))
     for names, step in steps:
         try:
             clips += step()
@@ -98,9 +99,8 @@ class _Surveyor:
     def _advice(self) -> str:
         if self.published:
             return (
-                f"Download the videos of {self.dataset.benchmark}. In params.yaml, "
-                "set dataset.root to their folder, and "
-                "dataset.train and dataset.test to the authors' split files or to the data set's official lists."
+                f"Download the videos of {self.dataset.benchmark}. In params.yaml, set dataset.root to their folder, "
+                "and dataset.train and dataset.test to the authors' split files or to the data set's official lists."
             )
         return "In params.yaml, name a folder with a subfolder for each class, or a list file."
 

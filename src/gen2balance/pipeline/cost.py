@@ -53,16 +53,14 @@ def _bill(planner: Planner, missing: dict[Line, set[str]]) -> dict[str, Any]:
 
 
 def _cache_gb(planner: Planner, settings: Settings) -> float:
+    if settings.train.mode != "cached":
+        return 0.0
     counts, cache = planner.manifest.counts, settings.cache
     views = sum(
         counts[n] * views_for(counts[n], cache) + k * views_for(counts[n] + k, cache)
         for n, k in fill(counts, settings.B).items()
     )
-    return (
-        round(views * view_bytes(likely_shape(settings.backbone), cache) / 1e9, 3)
-        if settings.train.mode == "cached"
-        else 0.0
-    )
+    return round(views * view_bytes(likely_shape(settings.backbone), cache) / 1e9, 3)
 
 
 def _with(planner: Planner, overrides: dict[str, Any]) -> Planner:
@@ -98,9 +96,8 @@ def plan(planner: Planner, tables: list[str] | None = None, hours: float | None 
     if hours is not None:
         if not hours >= 0:
             raise UserError("--hours must be zero or more.")
-        if (target := largest_fill(planner, hours)) == MAX_B and not _bill(planner, _missing(planner.lots())[1])[
-            "gpu_hours"
-        ]:
+        target = largest_fill(planner, hours)
+        if target == MAX_B and not _bill(planner, _missing(planner.lots())[1])["gpu_hours"]:
             raise UserError("This generator takes no GPU time to speak of, so hours do not limit B.")
         planner = _with(planner, {"B": target})
     settings, (needed, missing) = planner.settings, _missing(planner.lots(tables))

@@ -1,5 +1,6 @@
 """Makes a workspace: the workflow's files, a commented params.yaml, git and DVC."""
 
+import glob
 import json
 import os
 import shutil
@@ -8,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gen2balance.config import Section, Settings
+from gen2balance.config import Settings
 from gen2balance.errors import UserError
-from gen2balance.files import parse_yaml, slug
+from gen2balance.files import parse_yaml, tag
+from gen2balance.strict import Section
 from gen2balance.training.methods import METHODS
 
 _BENCHMARK = {"video.sampling": "stride", "prompts.send_videos": True, "max_gpu_hours": 12_000}
@@ -112,20 +114,18 @@ def settings_for(folder: Path, preset: str | None, assignments: Sequence[str]) -
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, not `{assignment}`.")
-        textual = (key in _PATHS or key.endswith((".name", ".label", "_prompt", "_sha256"))) and text not in (
-            "null",
-            "",
-        )
-        overrides[key] = text if textual else parse_yaml(text, f"The value of {key}")
-        if (
+        if text in ("null", "") or not (key in _PATHS or key.endswith((".name", ".label", "_prompt", "_sha256"))):
+            overrides[key] = parse_yaml(text, f"The value of {key}")
+        elif (
             key in _PATHS
-            and textual
             and not text.startswith(("/", "~"))
-            and (os.path.exists(text.partition("*")[0] or ".") or key == "store")
+            and (key == "store" or glob.glob(text) or os.path.exists(text))
         ):
             path = Path(os.path.abspath(text))
             overrides[key] = f"./{path.relative_to(folder)}" if path.is_relative_to(folder) else str(path)
-    base = Settings().changed({"dataset.name": slug(folder.name)}).changed(PRESETS[preset] if preset else {})
+        else:
+            overrides[key] = text
+    base = Settings().changed({"dataset.name": tag(folder.name)}).changed(PRESETS[preset] if preset else {})
     return base.changed(overrides)
 
 

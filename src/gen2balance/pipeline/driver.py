@@ -175,9 +175,8 @@ class Driver:
 
         files = self._other_targets()
         overview = Overview(self.planner, [Path(file).stem for file in files if file.endswith(".csv")])
-        needs = [*self.planner.board.jobs.values(), *files]
-        waits = [need for need in needs if isinstance(need, str) or need.kind not in SMALL_KINDS]
-        return self._rebuilt(overview.output, "report", "report", overview.recipe, waits)
+        jobs = [job for job in self.planner.board.jobs.values() if job.kind not in SMALL_KINDS]
+        return self._rebuilt(overview.output, "report", "report", overview.recipe, [*jobs, *files])
 
     def _other_targets(self) -> list[str]:
         """Plans them now, since Snakemake takes targets in no fixed order. Gives the files that will be rebuilt."""

@@ -1,6 +1,7 @@
 """Turns a row into keyed stages, tests and scores. Rows that need the same one share it unasked."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from gen2balance.config import Method, Settings, Stage
@@ -62,11 +63,8 @@ class Designer:
 
     def _changed(self, settings: Settings, overrides: dict[str, Any]) -> Settings:
         changed = self.workspace.anchored(settings.changed(overrides)) if overrides else settings
-        if (changed.dataset, changed.store, changed.generator.pool) != (
-            settings.dataset,
-            settings.store,
-            settings.generator.pool,
-        ):
+        fixed = attrgetter("dataset", "store", "generator.pool")
+        if fixed(changed) != fixed(settings):
             raise UserError(
                 "A row cannot change `dataset`, `store` or `generator.pool`. Use another workspace for other data."
             )

@@ -23,11 +23,9 @@ def visible() -> list[str]:
         r"^GPU (\d+)", subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout, re.M
     )
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (
-        listed
-        if chosen is None or not listed
-        else [gpu for gpu in map(str.strip, chosen.split(",")) if gpu not in ("", "-1")]
-    )
+    if chosen is None or not listed:
+        return listed
+    return [gpu for gpu in map(str.strip, chosen.split(",")) if gpu not in ("", "-1")]
 
 
 @contextmanager

@@ -24,14 +24,11 @@ def import_release(workspace: Workspace, paths: Sequence[Path]) -> str:
             "No split file of K100-LT is known, and its B=330 split is not the first clips by index. "
             "Import its annotations folder too."
         )
-    ours, benchmark = (
-        collection(settings.dataset.name, settings.prompts, settings.generator),
-        settings.dataset.benchmark,
-    )
+    ours = collection(settings.dataset.name, settings.prompts, settings.generator)
+    benchmark = settings.dataset.benchmark
     if benchmark == "none" or ours != released_collection(benchmark):
         lines.append(
-            "This workspace's settings name other clips. "
-            "The released ones are used under a benchmark preset's dataset.name, "
-            "prompts.tier and generator."
+            "This workspace's settings name other clips. The released ones are used under a benchmark preset's "
+            "dataset.name, prompts.tier and generator."
         )
     return "\n".join(lines)

@@ -39,4 +39,4 @@ class Board:
     def fetch(self, *models: str | None) -> list[Job]:
         """Downloads happen where the run was started, since compute nodes may have no internet."""
         wanted = [model for model in models if model and not hub.is_local(model)]
-        return [self.add("fetch", f"{slug(m)}-{digest(m, 4)}", lambda m=m: {"model": m}) for m in wanted]  # type: ignore[misc]
+        return [self.add("fetch", f"{slug(m)}-{digest(m, 4)}", {"model": m}.copy) for m in wanted]

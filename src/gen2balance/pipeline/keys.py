@@ -12,10 +12,16 @@ from gen2balance.pipeline.workspace import Workspace
 _PACKAGE = Path(__file__).parent.parent
 _CODE = {
     "tokens": ("video.py", "features/[!s]*.py", "features/shape.py"),
-    "training": ("features/sources.py", "training/[hls]*.py", "training/mixing.py", "scoring/selection.py"),
+    "training": (
+        "features/sources.py",
+        "training/[hls]*.py",
+        "training/mixing.py",
+        "scoring/selection.py",
+        "pipeline/learning.py",
+    ),
     "evaluation": ("evaluation/predict.py",),
     "scoring": ("video.py", "scoring/*.py"),
-    "results": ("evaluation/accuracy.py", "pipeline/results.py", "report/formats.py"),
+    "results": ("evaluation/accuracy.py", "pipeline/results.py", "report/formats.py", "report/plots.py"),
     "report": ("report/*.*", "pipeline/reporting.py"),
 }
 

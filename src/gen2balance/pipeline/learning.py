@@ -53,10 +53,8 @@ def cache(store: Store, recipe: Recipe) -> None:
 
 
 def _lesson(store: Store, recipe: Recipe, network: _Network) -> loop.Lesson:
-    stage, scores = (
-        Stage(**recipe["stage"]),
-        {name: read_json(store.result(key)) for name, key in recipe["scores"].items()},
-    )
+    stage = Stage(**recipe["stage"])
+    scores = {name: read_json(store.result(key)) for name, key in recipe["scores"].items()}
     candidates, accepted = _examples(recipe["examples"]), set(recipe["accepted"])
     examples, shares = select(
         candidates, recipe["needed"], scores.get("quality", {}), accepted, network.settings.filter

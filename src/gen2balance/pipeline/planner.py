@@ -1,6 +1,5 @@
 """Tables and rows as targets: what each is made of, whether its files are current, and the jobs that it needs."""
 
-import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from gen2balance import hub
 from gen2balance.errors import UserError
-from gen2balance.files import digest, slug
+from gen2balance.files import digest, tag
 from gen2balance.pipeline import keys, results, sharing, tables
 from gen2balance.pipeline.experiments import Designer, Experiment
 from gen2balance.pipeline.jobs import Board, Job
@@ -135,8 +134,8 @@ class Planner:
             else None,
             "distance": next((score.key for score in experiment.scores), None),
             "measures": [
-                "fvd" if scoring.i3d else f"frechet_{_short(scoring.image_model)}",
-                "viclip" if scoring.viclip else f"alignment_{_short(scoring.text_model)}",
+                "fvd" if scoring.i3d else f"frechet_{tag(Path(scoring.image_model).name)}",
+                "viclip" if scoring.viclip else f"alignment_{tag(Path(scoring.text_model).name)}",
             ],
         }
 
@@ -155,21 +154,15 @@ class Planner:
             )
         if not gpu and (large := sorted({line.recipe.model for line in lines if _needs_gpu(line.recipe.model)})):
             found.append(
-                f"Generating with {', '.join(large)} needs a GPU, and this machine has none. "
-                "Use `--profile slurm`, bring "
-                "clips with `gen2balance import` or `dvc pull`, or set generator.backend to pool."
+                f"Generating with {', '.join(large)} needs a GPU, and this machine has none. Use `--profile slurm`, "
+                "bring clips with `gen2balance import` or `dvc pull`, or set generator.backend to pool."
             )
         if (hours := self.supply.gpu_hours()) > self.settings.max_gpu_hours:
             found.append(
-                f"Generating would take {hours:,.4g} GPU hours, "
-                f"over max_gpu_hours ({self.settings.max_gpu_hours:g}). Raise "
-                "that, lower B (see `gen2balance plan --hours`), or set generator.preset to fast."
+                f"Generating would take {hours:,.1f} GPU hours, over max_gpu_hours ({self.settings.max_gpu_hours:g}). "
+                "Raise that, lower B (see `gen2balance plan --hours`), or set generator.preset to fast."
             )
         return found
-
-
-def _short(model: str) -> str:
-    return slug(os.path.basename(model)).partition("_")[0]
 
 
 def _needs_gpu(model: str) -> bool:

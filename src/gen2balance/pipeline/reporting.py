@@ -43,11 +43,9 @@ def _leak_summary(found: Recipe) -> str:
     flagged = sum(pair["cosine"] >= found["threshold"] for pair in found["pairs"])
     made, real = ("/".join(f"{value:.2f}" for value in found["quantiles"][kind]) for kind in ("generated", "real"))
     return (
-        f"{flagged} of {len(found['pairs'])} test clips have a generated clip "
-        "as close as a cropped copy would be (cosine "
-        f"{found['threshold']:.3f}). The closest clip's cosine (median/95%/largest) "
-        f"is {made} among generated clips, and {real} "
-        "among as many real training clips."
+        f"{flagged} of {len(found['pairs'])} test clips have a generated clip as close as a cropped copy would be "
+        f"(cosine {found['threshold']:.3f}). The closest clip's cosine (median/95%/largest) is {made} among "
+        f"generated clips, and {real} among as many real training clips."
     )
 
 
@@ -58,10 +56,8 @@ def _class_view(store: Store, entry: Recipe, scores: Recipe) -> Recipe:
         (clip for clip in entry["ids"] if clip in here),
         key=lambda clip: -scores[uid(shelf, clip)]["quality"] if scores else 0,
     )
-    chosen, records = (
-        dict.fromkeys(made[n * (len(made) - 1) // (SHOWN - 1)] for n in range(SHOWN) if made),
-        shelf.records(),
-    )
+    chosen = dict.fromkeys(made[n * (len(made) - 1) // (SHOWN - 1)] for n in range(SHOWN) if made)
+    records = shelf.records()
     clips = [
         {
             "uid": uid(shelf, c),
@@ -75,10 +71,8 @@ def _class_view(store: Store, entry: Recipe, scores: Recipe) -> Recipe:
 
 def _leak_view(store: Store, recipe: Recipe, best: results.RowResult | None) -> Recipe:
     found = read_json(store.result(recipe["score"]))
-    summary, flagged = (
-        _leak_summary(found),
-        {pair["test"] for pair in found["pairs"] if pair["cosine"] >= found["threshold"]},
-    )
+    summary = _leak_summary(found)
+    flagged = {pair["test"] for pair in found["pairs"] if pair["cosine"] >= found["threshold"]}
     if best and flagged:
         kept = [n for n, clip in enumerate(best.tests[0]["clips"]) if clip not in flagged]
         per_class = accuracy.per_class([best.labels[n] for n in kept], [best.right[0][n] for n in kept])

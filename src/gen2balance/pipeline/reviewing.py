@@ -87,9 +87,8 @@ def _blind_items(planner: Planner, lots: dict[str, Lot], count: int, rater: str)
 
 
 def _answers(file: Path) -> dict[str, str]:
-    said = (
-        {row["trial"]: row["verdict"] for row in csv.DictReader(read_text(file).splitlines())} if file.exists() else {}
-    )
+    lines = read_text(file).splitlines() if file.exists() else []
+    said = {row["trial"]: row["verdict"] for row in csv.DictReader(lines)}
     return {trial: verdict for trial, verdict in said.items() if verdict != "none"}
 
 

@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -113,31 +113,22 @@ class Supply:
         recipe, dataset = recipe_of(settings.generator), settings.dataset.name
         if recipe.backend == "pool" and not settings.generator.pool:
             raise UserError("generator.backend is pool, so set generator.pool to a folder of class folders.")
-        shelves, books = (
-            collection(dataset, settings.prompts, settings.generator),
-            prompt_set(dataset, settings.prompts),
-        )
+        shelves = collection(dataset, settings.prompts, settings.generator)
         for name in lacking if names is None else names:
             if (shelves, name) not in self.lines:
-                self.lines[shelves, name] = self._line(name, settings, recipe, shelves, books)
+                self.lines[shelves, name] = self._line(name, settings, recipe, shelves)
             line, needed = self.lines[shelves, name], lacking[name]
             lots[name] = Lot(line, needed, line.first(needed + math.ceil(needed * settings.filter.refill - 1e-9)))
         return lots
 
-    def _line(self, name: str, settings: Settings, recipe: Recipe, shelves: str, books: str) -> Line:
+    def _line(self, name: str, settings: Settings, recipe: Recipe, shelves: str) -> Line:
+        books = prompt_set(settings.dataset.name, settings.prompts)
         pooled, tag = recipe.backend == "pool", slug(name)
         corrected = None if pooled else correction(self.workspace.root / sharing.PROFILES / books / f"{tag}.yaml")
         tag = f"{tag}.{corrected[0]}" if corrected else tag
         pool = {clip.sha256[:16]: clip for clip in self._clips.get(("pool", name), ())} if pooled else {}
-        return Line(
-            name,
-            settings,
-            recipe,
-            Shelf(self.store, shelves, tag),
-            Book(self.store, books, tag),
-            corrected and corrected[1],
-            pool,
-        )
+        shelf, book = Shelf(self.store, shelves, tag), Book(self.store, books, tag)
+        return Line(name, settings, recipe, shelf, book, corrected and corrected[1], pool)
 
     def want(self, lots: Iterable[Lot]) -> None:
         """Saying this for every row first lets one job serve them all."""
@@ -162,7 +153,7 @@ class Supply:
             for number in range(chunks):  # Equal chunks, so that none is too small to repay loading the model.
                 ids = open_ids[number * len(open_ids) // chunks : (number + 1) * len(open_ids) // chunks]
                 name = f"{line.shelf.name}.{digest([line.shelf.collection, ids], 8)}"
-                job = self.board.add("generate", name, lambda ids=ids: self._recipe(line, ids), needs)  # type: ignore[misc]
+                job = self.board.add("generate", name, partial(self._recipe, line, ids), needs)
                 line.wanted |= dict.fromkeys(ids, job)
         return list(dict.fromkeys(maker for clip in missing if (maker := line.wanted[clip])))
 

@@ -10,7 +10,7 @@ from gen2balance.data import benchmarks
 from gen2balance.data.groups import fill
 from gen2balance.data.manifest import Manifest
 from gen2balance.errors import UserError
-from gen2balance.files import digest, identity, slug
+from gen2balance.files import digest, identity, tag
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ def filters(settings: Settings, manifest: Manifest) -> Table:
 
 
 def backbones(settings: Settings, manifest: Manifest) -> Table:
-    models: dict[str, dict[str, Any]] = {slug(os.path.basename(settings.backbone.model)).partition("_")[0]: {}}
+    models: dict[str, dict[str, Any]] = {tag(os.path.basename(settings.backbone.model)): {}}
     models |= {name: {"backbone": keys} for name, keys in settings.studies.backbones.items()}
     return Table(
         "Backbones", [Row(f"{name}-{m}", m, keys) for name, keys in models.items() for m in ("bsce", "gen2balance")]

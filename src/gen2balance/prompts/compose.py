@@ -207,11 +207,10 @@ def summary(books: Sequence[Book]) -> str:
     counts = [list(axis.values()) for book in books for axis in coverage(p["brief"] for p in book.prompts()).values()]
     values = [count for axis in counts for count in axis]
     tokens = [sum(reply.get(kind, 0) for reply in replies) for kind in ("input_tokens", "output_tokens")]
+    covered, gap = sum(map(bool, values)) / len(values), max(max(axis) - min(axis) for axis in counts)
+    models = ", ".join(sorted({reply.get("model", reply["writer"]) for reply in replies}))
     return (
-        f"{sum(map(len, books)):,} prompts in {len(books)} classes, "
-        f"covering {sum(map(bool, values)) / len(values):.0%} of "
-        "the values of the nine axes, whose counts differ by at most "
-        f"{max(max(axis) - min(axis) for axis in counts)}. Written by "
-        f"{', '.join(sorted({reply.get('model', reply['writer']) for reply in replies}))}, "
+        f"{sum(map(len, books)):,} prompts in {len(books)} classes, covering {covered:.0%} of the values of the nine "
+        f"axes, whose counts differ by at most {gap}. Written by {models}, "
         f"with {tokens[0]:,} tokens in and {tokens[1]:,} out."
     )

@@ -47,8 +47,7 @@ def model_card(about: Mapping[str, Any]) -> str:
         f"{about['mode']} mode, from {sum(about['counts']):,} real clips and any that the row added. "
         "The base model's licence applies.",
         f"Class-average accuracy on its own test clips, averaged over the row's seeds: {scores}. "
-        "It knows only the classes below, and gives one of them "
-        "for any video.",
+        "It knows only the classes below, and gives one of them for any video.",
         "```\ngen2balance predict THIS_FOLDER VIDEO\n```",
         f"A view is {seen['backbone']['frames']} frames, {seen['video']['stride']} apart"
         f"{' at 30 fps' if seen['video']['sampling'] == 'time' else ''}. The prediction is the mean softmax over "
@@ -56,7 +55,7 @@ def model_card(about: Mapping[str, Any]) -> str:
         + (
             ""
             if about["adjust"] == "none"
-            else f" It applies an {about['adjust']} prior correction that transformers does not."
+            else f" It applies a prior correction ({about['adjust']}) that transformers does not."
         ),
         "\n".join(
             [

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gen2balance.config import Generator, Prompts
-from gen2balance.files import digest, slug
+from gen2balance.files import digest, tag
 
 DISTILLED = "lightx2v/Wan2.1-Distill-Loras/wan2.1_t2v_14b_lora_rank64_lightx2v_4step.safetensors"
 PAPER_SECONDS = 393.7
@@ -65,14 +65,14 @@ def recipe_of(generator: Generator) -> Recipe:
 
 
 def prompt_set(dataset: str, prompts: Prompts) -> str:
-    return ".".join([slug(dataset), prompts.tier, *([slug(prompts.label)] if prompts.label else [])])
+    return ".".join([tag(dataset), prompts.tier, *([tag(prompts.label)] if prompts.label else [])])
 
 
 def collection(dataset: str, prompts: Prompts, generator: Generator) -> str:
     """The writer, its model, the exemplars and the seed are left out: changing them must orphan no clips."""
-    label = [slug(generator.label)] if generator.label else []
+    label = [tag(generator.label)] if generator.label else []
     if generator.backend == "pool":
-        return ".".join([slug(dataset), "pool", *label])
+        return ".".join([tag(dataset), "pool", *label])
     kind = generator.preset if generator.backend == "diffusers" else generator.backend
     return ".".join([prompt_set(dataset, prompts), f"{kind}-{digest(recipe_of(generator).identity(), 8)}", *label])
 
