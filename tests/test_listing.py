@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gen2balance.data import benchmarks, listing, splits
+from gen2balance.data import benchmarks, listing, popularity, splits
 from gen2balance.data.groups import fill, groups
 from gen2balance.errors import UserError
 
@@ -129,9 +129,31 @@ def test_popularity_from_captions_or_counts(tmp_path):
     }
     classes = ["skiing (not slalom)", "HighJump", "ski"]
     (tmp_path / "captions").write_text("A man Skiing, skiing\nthe high jump final\nskiing again\n")
-    assert splits.popularity(tmp_path / "captions", classes) == {"skiing (not slalom)": 2, "HighJump": 1}
-    (tmp_path / "counts").write_text("class;count\nhighjump;1.200\nski;7\n")
-    assert splits.popularity(tmp_path / "counts", classes) == {"HighJump": 1200, "ski": 7}
+    assert popularity.hits(tmp_path / "captions", classes) == {"skiing (not slalom)": 2, "HighJump": 1}
+    (tmp_path / "captions").write_text("id,name\n31,ski\n32,a ski lift\n33,ski and high jump\n")
+    assert popularity.hits(tmp_path / "captions", classes) == {"ski": 3, "HighJump": 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("class;count\nhighjump;1.200\nski;7\n", ""),
+        ("Mentions\n\nrank,class,count\n1,high jump,1.2E+03\n2,yoga,9\n3,Ski,7.0\n", ""),
+        ("1\u202f200\tHighJump\n7\tski\n", ""),
+        ("high jump 1200\nski 7\n", ""),
+        ("class,count\nHighJump,1,200\nski,7\n", "line 2: expected a class and a count"),
+        ("HighJump,n/a\nski,7\n", "line 1: the count `n/a`"),
+        ("HighJump,12.000\nski,7\n", "line 1: the count `12.000`"),
+        ("HihgJump,1200\nski,7\n", "no count for HighJump"),
+    ],
+)
+def test_a_table_of_counts_is_read_rightly_or_refused(tmp_path, text, fault):
+    (file := tmp_path / "counts").write_text(text)
+    if fault:
+        with pytest.raises(UserError, match=fault):
+            popularity.hits(file, ["HighJump", "ski"])
+    else:
+        assert popularity.hits(file, ["HighJump", "ski"]) == {"HighJump": 1200, "ski": 7}
 
 
 @pytest.mark.data

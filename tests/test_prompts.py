@@ -208,7 +208,8 @@ def test_every_prefix_is_balanced_on_all_nine_axes(name, count):
 
 def test_only_a_change_of_meaning_corrects_a_profile(tmp_path):
     path = tmp_path / "run.yaml"
-    offer(Profile(definition="People: running. " * 12, must_see=["legs", "no"], must_not_see=[]), path)
+    offer(Profile(definition="People: running. " * 12, must_see=["caf\u00e9", "no"], must_not_see=[]), path)
+    path.write_text(path.read_text().replace("\u00e9", "e\u0301"))
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"  \r\n\r\n"))
     assert correction(path) is None
     path.write_text(path.read_text().replace("must_not_see: []", "must_not_see: robots"))

@@ -108,12 +108,17 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it, or remove it.") from None
 
 
-def read_text(path: Path) -> str:
+def text_lines(path: Path) -> Iterator[str]:
     """A file that a user typed or saved."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with open(path, encoding="utf-8-sig") as lines:
+            yield from lines
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).') from None
+
+
+def read_text(path: Path) -> str:
+    return "".join(text_lines(path))
 
 
 def read_yaml(path: Path) -> Any:

@@ -1,14 +1,11 @@
 """Seeded splits. Each depends on names and content alone, never on the order of a list."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from gen2balance.data.listing import Entry
-from gen2balance.errors import UserError
-from gen2balance.files import digest, identity, read_text
+from gen2balance.files import digest, identity
 
 
 def by_class(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -61,36 +58,3 @@ def reorder(profile: Iterable[int], hits: Mapping[str, int], available: Mapping[
 def phrase(name: str) -> str:
     """A class name as words: `HandstandWalking` and `handstand_walking` give `handstand walking`."""
     return identity(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-
-
-def popularity(file: Path, classes: Iterable[str]) -> dict[str, int]:
-    """Hits for each class, from a `class,count` table or by counting the captions that contain its name."""
-    names = {identity(name): name for name in classes}
-    with open(file, encoding="utf-8-sig", errors="replace") as lines:
-        opening = [line for _, line in zip(range(20), lines, strict=False)]
-    for separator in ",;\t":
-        if any(_count_row(row, names) for row in csv.reader(opening, delimiter=separator)):
-            rows = csv.reader(read_text(file).splitlines(), delimiter=separator)
-            return dict(pair for row in rows if (pair := _count_row(row, names)))
-    wanted: dict[tuple[str, ...], list[str]] = {}
-    for name in names.values():
-        wanted.setdefault(tuple(re.findall(r"\w+", phrase(re.sub(r"\(.*?\)", "", name)))), []).append(name)
-    lengths, hits = {len(words) for words in wanted}, Counter[str]()
-    with open(file, encoding="utf-8-sig", errors="replace") as lines:
-        for line in lines:
-            words = re.findall(r"\w+", line.casefold())
-            runs = {tuple(words[i : i + n]) for n in lengths for i in range(len(words) - n + 1)}
-            hits.update(name for run in runs & wanted.keys() for name in wanted[run])
-    if not hits:
-        raise UserError(f"dataset.popularity: {file} mentions none of the classes.")
-    return hits
-
-
-def _count_row(row: list[str], names: Mapping[str, str]) -> tuple[str, int] | None:
-    cells = [cell.strip() for cell in row if cell.strip()]
-    for name, count in (cells, cells[::-1]) if len(cells) == 2 else ():
-        if identity(name) in names and re.fullmatch(r"\d[\d,. ]*", count):
-            if not re.fullmatch(r"\d+|\d{1,3}([,. ]\d{3})+", count):
-                raise UserError(f"dataset.popularity: the count of {name}, {count}, is not a whole number.")
-            return names[identity(name)], int(re.sub(r"\D", "", count))
-    return None

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gen2balance.config import Dataset
-from gen2balance.data import benchmarks, splits
+from gen2balance.data import benchmarks, popularity, splits
 from gen2balance.data.listing import Entry, Finder, list_files, read_folder, read_list
 from gen2balance.data.manifest import Clip, Manifest
 from gen2balance.data.probe import MISSING, Prober
@@ -176,7 +176,7 @@ class _Surveyor:
         if dataset.ratio:
             counts = splits.long_tail(counts, dataset.ratio, dataset.seed)
         if dataset.popularity:
-            hits = splits.popularity(self.resolve(dataset.popularity), available)
+            hits = popularity.hits(self.resolve(dataset.popularity), available)
             counts = splits.reorder(counts.values(), hits, available)
         return counts
 

@@ -1,6 +1,7 @@
 """Where a class's profile and its append-only prompts are kept, and how a user corrects the profile."""
 
 import io
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,9 +69,9 @@ class Book:
 
 
 def _fingerprint(profile: Profile) -> str:
-    return digest(
-        [" ".join(text.split()) for text in (profile.definition, *profile.must_see, "", *profile.must_not_see)], 8
-    )
+    """What an editor may change unasked does not count, since a new fingerprint means new clips."""
+    texts = (profile.definition, *profile.must_see, "", *profile.must_not_see)
+    return digest([" ".join(unicodedata.normalize("NFC", text).split()) for text in texts], 8)
 
 
 def offer(profile: Profile, path: Path) -> None:

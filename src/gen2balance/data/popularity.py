@@ -1,0 +1,81 @@
+"""How often each class is mentioned: from a table of counts, or by searching captions."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+
+from gen2balance.data.listing import SEPARATORS
+from gen2balance.data.splits import phrase
+from gen2balance.errors import UserError
+from gen2balance.files import identity, text_lines
+
+SAMPLED_LINES = 20_000
+COUNT_TITLES = ("count", "counts", "hits", "mentions", "frequency", "popularity")
+
+
+def hits(file: Path, classes: Collection[str]) -> dict[str, int]:
+    """A file is a table if at least half of the lines that mention a class have it as a cell beside others."""
+    if not file.is_file():
+        raise UserError(f"dataset.popularity: {file} is not a file.")
+    names = {spell(name): name for spell in (phrase, identity) for name in classes}
+    sample = list(islice(text_lines(file), SAMPLED_LINES))
+
+    def rows_of_classes(separator: str) -> int:
+        return sum(len(row) > 1 and any(identity(cell) in names for cell in row) for row in _rows(sample, separator))
+
+    separator = max(SEPARATORS + " ", key=rows_of_classes)
+    mentioning = sum(map(bool, _mentions(sample, names)))
+    if (rows := rows_of_classes(separator)) and 2 * rows >= mentioning:
+        return _table(file, separator, names)
+    if not (found := Counter(name for line in _mentions(text_lines(file), names) for name in line)):
+        raise UserError(f"dataset.popularity: {file} mentions none of the classes.")
+    return found
+
+
+def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    for line in lines:
+        if separator == " ":
+            yield list(match.groups()) if (match := re.fullmatch(r"(.*\S)\s+(\d\S*)\s*", line)) else []
+        else:
+            yield next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
+
+
+def _mentions(lines: Iterable[str], names: Mapping[str, str]) -> Iterator[list[str]]:
+    wanted: dict[tuple[str, ...], list[str]] = {}
+    for name in set(names.values()):
+        wanted.setdefault(tuple(re.findall(r"\w+", phrase(re.sub(r"\(.*?\)", "", name)))), []).append(name)
+    lengths = {len(words) for words in wanted}
+    for line in lines:
+        words = re.findall(r"\w+", identity(line))
+        runs = {tuple(words[i : i + n]) for n in lengths for i in range(len(words) - n + 1)}
+        yield [name for run in runs & wanted.keys() for name in wanted[run]]
+
+
+def _table(file: Path, separator: str, names: Mapping[str, str]) -> dict[str, int]:
+    counts, column, width = Counter[str](), None, 0
+    for number, row in enumerate(_rows(text_lines(file), separator), 1):
+        cells, where = [identity(cell) for cell in row], f"dataset.popularity: {file}, line {number}"
+        if name := next((cell for cell in cells if cell in names), None):
+            others = [cell for cell in cells if cell and cell != name] if column is None else cells[column:][:1]
+            if len(others) != 1 or (width and any(cells[width:])):
+                raise UserError(f"{where}: expected a class and a count. With more columns, head one `count`.")
+            if (count := _whole(others[0])) is None:
+                raise UserError(f"{where}: the count `{others[0]}` is not plainly a whole number.")
+            counts[names[name]] += count
+        elif not counts and (title := next((cell for cell in cells if cell in COUNT_TITLES), None)):
+            column, width = cells.index(title), len(cells)
+    if absent := sorted(set(names.values()) - counts.keys()):
+        raise UserError(f"dataset.popularity: {file} has no count for {', '.join(absent[:10])}. Give each class a row.")
+    return counts
+
+
+def _whole(text: str) -> int | None:
+    """`34.000` is refused, since it may be 34 or 34,000."""
+    if re.fullmatch(r"\d{1,3}([,.' ]\d{3})+", text):
+        return None if re.fullmatch(r"\d+\.000", text) else int(re.sub(r"\D", "", text))
+    if re.fullmatch(r"\+?\d+([.,]\d+)?(e\+?\d\d?)?", text) and (value := float(text.replace(",", "."))).is_integer():
+        return int(value)
+    return None
