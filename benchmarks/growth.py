@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from random_models import backbone
-from scale import timed
+from timing import timed
 
 from gen2balance import video
 from gen2balance.pipeline import create

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import mocks
-from scale import timed
+from timing import timed
 
 from gen2balance.pipeline import create, sharing
 from gen2balance.pipeline.workspace import Workspace

@@ -7,8 +7,6 @@ import pytest
 from support import Lab
 
 from gen2balance.data import benchmarks
-from gen2balance.data.listing import GENERATED
-from gen2balance.files import slug
 from gen2balance.pipeline import cost, create
 
 
@@ -102,8 +100,8 @@ def test_a_cut_off_archive_keeps_its_whole_clips_and_blocks_generation_until_rep
 
 @pytest.mark.data
 def test_the_whole_release_gives_exactly_its_split(tmp_path, data):
-    """benchmarks/scale.py takes the same placeholders through a remote."""
-    from scale import write_release
+    """benchmarks/release.py takes the same placeholders through a remote."""
+    from release import listed_at_330, write_release
 
     space = workspace(tmp_path / "w")
     lists = data / "annotations/release/K100-LT/balanced_330"
@@ -113,13 +111,12 @@ def test_the_whole_release_gives_exactly_its_split(tmp_path, data):
     space.set({"dataset.train": None, "dataset.test": None})
     write_release(tmp_path / "release", 140_000)
     space.run(f"gen2balance import {tmp_path}/release {data}/annotations/release")
-    lines = (data / "annotations/release/K100-LT/balanced_330/train.csv").read_text().splitlines()
-    listed = {f"k100-{m[2]}_{m[3]}" for line in lines if (m := GENERATED.search(line.split()[0]))}
+    listed = listed_at_330(data / "annotations/release")
     assert len(listed) == 22_473 and {clip for lot in space.planner().lots() for clip in lot.ids} == listed
     held = json.loads((space.root / "data/ledger.json").read_text())["clips"]
     assert (sum(held.values()), Counter(name.partition(".")[0] for name in held)) == (
         140_000,
-        {slug("k100-lt"): 122, slug("ucf-lt"): 101},
+        {"k100-lt": 122, "ucf-lt": 101},
     )
     for settings in (
         {"B": 331},
