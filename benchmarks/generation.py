@@ -1,8 +1,8 @@
 """Each preset against the stock WanPipeline, in one run, with random weights and no network.
 
-On a GPU the model has the 14B shape and the clips their real size. Only `--steps` of the 50 are run, and the rest are
-projected from them. On a CPU a small model runs every step on small clips, and denoising keeps about its real share
-of the time. Loading and compiling are left out, since a job pays them once for about a hundred clips.
+On a GPU the model has the 14B shape and the clips their real size. On a CPU both are small, in proportions that leave
+denoising about its real share of the time. Only `--steps` of the 50 are run, and the rest are projected from them.
+Loading and compiling are left out, since a job pays them once for about a hundred clips.
 """
 
 import argparse
@@ -30,7 +30,7 @@ FULL = {
     "text_layers": 24,
     "vae_width": 96,
 }
-SMALL = {"heads": 2, "head_width": 64, "hidden": 344, "layers": 6, "text_width": 128, "text_layers": 2, "vae_width": 2}
+SMALL = {"heads": 4, "head_width": 64, "hidden": 688, "layers": 28, "text_width": 128, "text_layers": 2, "vae_width": 2}
 PROMPT = "a person juggling three pears in a park"
 
 
@@ -98,8 +98,8 @@ class Arm:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--steps", type=int, default=4 if torch.cuda.is_available() else 50)
-    parser.add_argument("--repeats", type=int, default=1 if torch.cuda.is_available() else 3)
+    parser.add_argument("--steps", type=int, default=4 if torch.cuda.is_available() else 5)
+    parser.add_argument("--repeats", type=int, default=1 if torch.cuda.is_available() else 7)
     args, gpu, found = parser.parse_args(), torch.cuda.is_available(), {}
     recipes = {"stock": PRESETS["paper"], **PRESETS}
     if not gpu:

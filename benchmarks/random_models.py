@@ -56,7 +56,8 @@ def wan(*, heads=2, head_width=12, hidden=32, layers=2, text_width=32, text_laye
     for name, parameter in transformer.named_parameters():  # As `from_pretrained` would, keeping some in float32.
         if not set(name.split(".")) & set(transformer._keep_in_fp32_modules):
             parameter.data = parameter.data.to(dtype)
-    vae = AutoencoderKLWan(base_dim=vae_width, num_res_blocks=2 if vae_width == 96 else 1).to(dtype)
+    vae = AutoencoderKLWan(base_dim=vae_width, num_res_blocks=2 if vae_width == 96 else 1)
+    torch.nn.Module.to(vae, dtype)  # Its own `to` warns about layers to keep in float32, and it has none.
     scheduler = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0)
     parts = {"text_encoder": encoder.eval(), "transformer": transformer.eval(), "vae": vae.eval()}
     return WanPipeline(tokenizer=tokenizer(), scheduler=scheduler, **parts)
