@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import cycle, islice
 
@@ -60,30 +60,36 @@ class ClipSets:
 
     def generated(self, lots: Mapping[str, Lot], views: Cache, *, rejected: bool = False) -> ClipSet:
         """Without the clips that a person rejected, unless `rejected` is set."""
-        kept = {
-            name: self._unrejected(lots[name], rejected) for name in self.classes if name in lots and lots[name].ids
-        }
-        key = digest(
-            [(self.labels[name], str(lots[name].line.shelf), lots[name].needed, ids) for name, ids in kept.items()]
-        )
+        kept = {name: lots[name] for name in self.classes if name in lots and lots[name].ids}
+        if not rejected:
+            kept = {name: self._unrejected(lot) for name, lot in kept.items()}
+        key = digest([(self.labels[name], lot.key) for name, lot in kept.items()])
 
         @cache
         def examples() -> list[Example]:
             found = []
-            for name, ids in kept.items():
-                shelf, label = lots[name].line.shelf, self.labels[name]
-                count, folder = views_for(self.counts[label] + lots[name].needed, views), str(shelf.folder)
-                found += [Example(uid(shelf, clip), f"{folder}/{clip}.mp4", label, count, True) for clip in ids]
+            for name, lot in kept.items():
+                shelf, label = lot.line.shelf, self.labels[name]
+                count, folder = views_for(self.counts[label] + lot.needed, views), str(shelf.folder)
+                found += [Example(uid(shelf, clip), f"{folder}/{clip}.mp4", label, count, True) for clip in lot.ids]
             return found
 
         return self._sets.setdefault(
             (key, views), ClipSet(key, examples, (), [lot for lot in lots.values() if lot.needed])
         )
 
-    def _unrejected(self, lot: Lot, keep_all: bool) -> list[str]:
-        if keep_all or not self.verdicts:
-            return lot.ids
-        return [clip for clip in lot.ids if self.verdicts.get(f"{lot.line.shelf}/{clip}") != "reject"]
+    @cached_property
+    def _rejected(self) -> dict[str, set[str]]:
+        shelves: dict[str, set[str]] = {}
+        for name, verdict in self.verdicts.items():
+            if verdict == "reject":
+                shelf, _, clip = name.rpartition("/")
+                shelves.setdefault(shelf, set()).add(clip)
+        return shelves
+
+    def _unrejected(self, lot: Lot) -> Lot:
+        rejected = self._rejected.get(str(lot.line.shelf))
+        return replace(lot, ids=[clip for clip in lot.ids if clip not in rejected]) if rejected else lot
 
     def accepted(self, lots: Iterable[Lot]) -> list[str]:
         pairs = ((lot.line.shelf, clip) for lot in lots for clip in lot.ids) if self.verdicts else ()

@@ -1,7 +1,6 @@
 """What generating will cost, before any of it is spent."""
 
 import bisect
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from gen2balance.errors import UserError
 from gen2balance.features.layout import view_bytes, views_for
 from gen2balance.pipeline.planner import Planner
 from gen2balance.pipeline.schedule import likely_shape
-from gen2balance.pipeline.supply import Line, Lot
+from gen2balance.pipeline.supply import Line, Lot, with_spares
 from gen2balance.prompts import compose
 from gen2balance.synthesis.recipe import PRESETS
 
@@ -84,9 +83,7 @@ def largest_fill(planner: Planner, hours: float) -> int:
         places[line] = [place for place, clip in enumerate(line.first(reach)) if clip in line.made]
 
     def spent(target: int) -> float:
-        taken = {
-            line: math.ceil(max(0, target - counts[line.name]) * (1 + settings.filter.refill) - 1e-9) for line in lines
-        }
+        taken = {line: with_spares(max(0, target - counts[line.name]), settings) for line in lines}
         return seconds * sum(count - bisect.bisect_left(places[line], count) for line, count in taken.items())
 
     return bisect.bisect_right(range(MAX_B + 1), hours * 3600, key=spent) - 1

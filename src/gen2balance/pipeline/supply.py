@@ -42,6 +42,7 @@ class Line:
     pool: dict[str, Clip]
     wanted: dict[str, Job | None] = field(default_factory=dict)
     """Missing clips, and the job that makes each."""
+    lots: dict[tuple[int, int], "Lot"] = field(default_factory=dict)
 
     @cached_property
     def made(self) -> set[str]:
@@ -54,6 +55,12 @@ class Line:
     def first(self, count: int) -> list[str]:
         return list(islice(self.pool if self.pooled else self.shelf.order(), count))
 
+    def lot(self, needed: int, count: int) -> "Lot":
+        """Rows that take the same clips share one lot, so it is listed and hashed once."""
+        if (needed, count) not in self.lots:
+            self.lots[needed, count] = Lot(self, needed, self.first(count))
+        return self.lots[needed, count]
+
 
 @dataclass(frozen=True)
 class Lot:
@@ -63,9 +70,17 @@ class Lot:
     needed: int
     ids: list[str]
 
-    @property
+    @cached_property
     def missing(self) -> list[str]:
         return [clip for clip in self.ids if clip not in self.line.made]
+
+    @cached_property
+    def key(self) -> str:
+        return digest([str(self.line.shelf), self.needed, " ".join(self.ids)])
+
+
+def with_spares(needed: int, settings: Settings) -> int:
+    return needed + math.ceil(needed * settings.filter.refill - 1e-9)
 
 
 def uid(shelf: Shelf, clip: str) -> str:
@@ -117,8 +132,7 @@ class Supply:
         for name in lacking if names is None else names:
             if (shelves, name) not in self.lines:
                 self.lines[shelves, name] = self._line(name, settings, recipe, shelves)
-            line, needed = self.lines[shelves, name], lacking[name]
-            lots[name] = Lot(line, needed, line.first(needed + math.ceil(needed * settings.filter.refill - 1e-9)))
+            lots[name] = self.lines[shelves, name].lot(lacking[name], with_spares(lacking[name], settings))
         return lots
 
     def _line(self, name: str, settings: Settings, recipe: Recipe, shelves: str) -> Line:
