@@ -1,9 +1,12 @@
+import ctypes
 import importlib.util
+import io
 import os
 import subprocess
 import sys
 import threading
 from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
@@ -12,6 +15,7 @@ import pytest
 from gen2balance import video
 from gen2balance.config import Video
 from gen2balance.features import frames
+from gen2balance.synthesis.figures import Look, draw
 
 READERS = ["pyav", *(["decord"] if importlib.util.find_spec("decord") else [])]
 BARS = np.array([(230, 20, 20), (20, 230, 20), (20, 20, 230), (200, 200, 200)], np.uint8).repeat(16, 0)
@@ -157,3 +161,15 @@ def test_both_readers_agree_on_real_footage(data):
     for path in sorted((data / "ucf10" / "train").glob("*/*"))[::10]:
         file = video.scan(path)
         assert np.array_equal(*(file.read([0, 9, len(file) - 1], reader) for reader in (READERS[0], READERS[-1])))
+
+
+def test_a_clips_bytes_do_not_depend_on_what_was_in_memory():
+    look = Look((190, 228, 240), (136, 200, 136), (190, 40, 90), height=0.85, clutter=8, outlined=True)
+    clips = [draw("star jumps", look, seed, (40, 128, 160), 16) for seed in range(6)]
+    fill_fresh_memory_with, files = partial(ctypes.CDLL(None).mallopt, -6), set()
+    for byte in (1, 37, 129, 255, 0):  # 0 turns it off again.
+        fill_fresh_memory_with(byte)
+        for frames in clips:
+            video.write(file := io.BytesIO(), frames, 16)
+            files.add(file.getvalue())
+    assert len(files) == len(clips)

@@ -194,7 +194,9 @@ def write(
         frames = (frames.clip(0, 1) * 255).round().astype(np.uint8)
     height, width = (side or max(2, n - n % 2) for n in frames.shape[1:3])
     with av.open(str(target) if isinstance(target, Path) else target, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", rate=fps, options={"crf": str(crf), "preset": preset, "threads": "1"})
+        # Without cpu-independent, x264's bytes vary from run to run with what was in memory.
+        options = {"crf": str(crf), "preset": preset, "threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", rate=fps, options=options)
         stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")))
