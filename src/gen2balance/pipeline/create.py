@@ -69,7 +69,7 @@ _PATHS = (
     *("generator.pool", "generator.model", "generator.lora", "backbone.model", "prompts.model", "store"),
 )
 FILES = {
-    ".gitignore": "/.snakemake\n/data/real\n/results/report.html\n/results/report\n__pycache__\n",
+    ".gitignore": "/.snakemake\n/data/real\n/dvc_plots\n/results/report.html\n/results/report\n__pycache__\n",
     "data/.gitignore": "/prompts\n/synthetic\n",
     "results/.gitignore": "/checkpoints\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",

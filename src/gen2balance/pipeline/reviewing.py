@@ -12,7 +12,7 @@ from typing import Any
 from gen2balance import device, hub
 from gen2balance.errors import UserError, note
 from gen2balance.evaluation import study
-from gen2balance.files import read_json, read_text, slug, update
+from gen2balance.files import read_json, read_text, tag, update
 from gen2balance.pipeline.clipsets import VERDICTS
 from gen2balance.pipeline.planner import Planner
 from gen2balance.pipeline.supply import Lot, uid
@@ -107,9 +107,9 @@ def serve(planner: Planner, port: int, rater: str | None, count: int) -> None:
     if not any(lot.ids for lot in lots.values()):
         raise UserError("There are no generated clips to review yet. Run `snakemake clips`.")
     if rater:
-        file = planner.workspace.root / STUDY / f"rater-{slug(rater)}.csv"
+        file = planner.workspace.root / STUDY / f"rater-{tag(rater)}.csv"
         server = Review(
-            port, _blind_items(planner, lots, count, slug(rater)), _answers(file), _saver(file, "trial"), blind=True
+            port, _blind_items(planner, lots, count, tag(rater)), _answers(file), _saver(file, "trial"), blind=True
         )
     else:
         file = planner.workspace.root / VERDICTS
