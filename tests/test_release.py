@@ -7,6 +7,7 @@ import pytest
 from support import Lab
 
 from gen2balance.data import benchmarks
+from gen2balance.errors import UserError
 from gen2balance.pipeline import cost, create
 
 
@@ -54,6 +55,20 @@ def test_a_benchmark_is_planned_with_no_videos(tmp_path, preset, target, clips, 
     assert within["B"] == target and cost.largest_fill(space.planner(), hours - 1) == target - 1
     space.set({"B": 990})
     assert space.json("gen2balance plan --json")["gpu_hours"] < space.planner().settings.max_gpu_hours
+
+
+def test_a_plan_is_for_its_own_target_and_hours(tmp_path):
+    space = workspace(tmp_path)
+    planner, counts = space.planner(), space.planner().manifest.counts
+    found = cost.plan(planner, hours=100)
+    assert (found["B"], found["clips_needed"]) == (36, sum(max(0, 36 - n) for n in counts.values()))
+    study = cost.plan(planner, ["results/table6.csv"], hours=100)
+    space.set({"B": study["B"] + 1})
+    assert study["gpu_hours"] <= 100 < cost.plan(space.planner(), ["table6"])["gpu_hours"]
+    with pytest.raises(UserError, match="No B fits scaling"):
+        cost.plan(planner, ["scaling"], hours=100)
+    targets = ("results/table5/a/metrics.json", "results/table5/g/metrics.json", "clips")
+    assert [cost.plan(planner, [target])["clips_needed"] for target in targets] == [0, 22_473, 22_473]
 
 
 def test_archives_that_share_names_import_in_any_order_and_stay_inside_the_store(tmp_path):

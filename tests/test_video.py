@@ -169,7 +169,7 @@ def test_a_clips_bytes_do_not_depend_on_what_was_in_memory():
     fill_fresh_memory_with, files = partial(ctypes.CDLL(None).mallopt, -6), set()
     for byte in (1, 37, 129, 255, 0):  # 0 turns it off again.
         fill_fresh_memory_with(byte)
-        for frames in clips:
-            video.write(file := io.BytesIO(), frames, 16)
+        for clip in clips:
+            video.write(file := io.BytesIO(), clip, 16)
             files.add(file.getvalue())
     assert len(files) == len(clips)

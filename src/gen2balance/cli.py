@@ -57,7 +57,7 @@ def plan(args: Arguments) -> None:
     """Show what a run will cost, and what is already made."""
     from gen2balance.pipeline import cost
 
-    found = cost.plan(_planner(), [Path(target).stem for target in args.table] or None, args.hours)
+    found = cost.plan(_planner(), args.target, args.hours)
     print(json.dumps(found, indent=1) if args.json else cost.describe(found))
 
 
@@ -138,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     sub["init"].add_argument("dir", type=Path, metavar="DIR")
     sub["init"].add_argument("--preset", type=str.lower, choices=["demo", "small", "k100-lt", "ucf-lt", "rareact"])
     sub["init"].add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of params.yaml")
-    sub["plan"].add_argument("table", nargs="*", metavar="TABLE", help="such as table6; by default those in `tables`")
+    sub["plan"].add_argument("target", nargs="*", metavar="TARGET", help="such as table6; by default those in `tables`")
     sub["plan"].add_argument("--hours", type=float, metavar="H", help="plan for the largest B that fits in H GPU hours")
     sub["import"].add_argument("path", type=Path, nargs="+", metavar="PATH", help="a tar, a folder or a split file")
     sub["verify"].add_argument("--remote", nargs="?", const="", metavar="NAME", help="check a DVC remote instead")

@@ -1,14 +1,16 @@
 """What generating will cost, before any of it is spent."""
 
 import bisect
-from collections.abc import Iterable
+import copy
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gen2balance.config import MAX_B, Settings
 from gen2balance.data.groups import fill
 from gen2balance.errors import UserError
 from gen2balance.features.layout import view_bytes, views_for
-from gen2balance.pipeline.planner import Planner
+from gen2balance.pipeline.planner import STEPS, Planner
 from gen2balance.pipeline.schedule import likely_shape
 from gen2balance.pipeline.supply import Line, Lot, with_spares
 from gen2balance.prompts import compose
@@ -63,11 +65,9 @@ def _cache_gb(planner: Planner, settings: Settings) -> float:
 
 
 def _with(planner: Planner, overrides: dict[str, Any]) -> Planner:
-    planner.workspace.settings = planner.settings.changed(overrides)
-    try:
-        return Planner(planner.workspace)
-    finally:
-        planner.workspace.settings = planner.settings
+    workspace = copy.copy(planner.workspace)
+    workspace.settings = planner.settings.changed(overrides)
+    return Planner(workspace)
 
 
 def largest_fill(planner: Planner, hours: float) -> int:
@@ -89,18 +89,36 @@ def largest_fill(planner: Planner, hours: float) -> int:
     return bisect.bisect_right(range(MAX_B + 1), hours * 3600, key=spent) - 1
 
 
-def plan(planner: Planner, tables: list[str] | None = None, hours: float | None = None) -> dict[str, Any]:
+def _within(planner: Planner, tables: list[str], hours: float) -> Planner:
+    """A planner for the largest B at which these tables fit. Some need more clips than one fill."""
+
+    def spent(target: int) -> float:
+        other = _with(planner, {"B": target})
+        return _bill(other, _missing(other.lots(tables))[1])["gpu_hours"]
+
+    if not hours >= 0:
+        raise UserError("--hours must be zero or more.")
+    target = largest_fill(planner, hours)
+    if target == MAX_B and not _bill(planner, _missing(planner.lots())[1])["gpu_hours"]:
+        raise UserError("This generator takes no GPU time to speak of, so hours do not limit B.")
+    if spent(target) > hours:
+        least = min(planner.manifest.counts.values()) + 1  # Below this, a study has no class to fill.
+        target = least + bisect.bisect_right(range(least, target), hours, key=spent) - 1
+        if target < least:
+            raise UserError(f"No B fits {', '.join(tables)} in {hours:g} GPU hours.")
+    return _with(planner, {"B": target})
+
+
+def plan(planner: Planner, targets: Sequence[str] = (), hours: float | None = None) -> dict[str, Any]:
+    """A target is a table's name, or a table, row or step as Snakemake takes it."""
+    names = [re.sub(r"^(\./)?results/|(\.csv|/metrics\.json|/)$", "", target) for target in targets or ["all"]]
+    tables = [table for name in names for table in (planner.settings.tables if name in STEPS else [name])]
     if hours is not None:
-        if not hours >= 0:
-            raise UserError("--hours must be zero or more.")
-        target = largest_fill(planner, hours)
-        if target == MAX_B and not _bill(planner, _missing(planner.lots())[1])["gpu_hours"]:
-            raise UserError("This generator takes no GPU time to speak of, so hours do not limit B.")
-        planner = _with(planner, {"B": target})
+        planner = _within(planner, tables, hours)
     settings, (needed, missing) = planner.settings, _missing(planner.lots(tables))
     found = {
         "B": max(planner.manifest.counts.values()) if settings.B is None else settings.B,
-        "tables": tables or settings.tables,
+        "tables": tables,
         "clips_needed": needed,
         **_bill(planner, missing),
         "cache_gb": _cache_gb(planner, settings),

@@ -16,6 +16,8 @@ from gen2balance.pipeline.supply import Lot, Supply
 from gen2balance.pipeline.workspace import Workspace
 from gen2balance.synthesis import release
 
+STEPS = ("all", "profiles", "prompts", "clips", "models")
+"""The targets that work toward `tables`."""
 DEFAULT_JOB_MINUTES = 720
 CPU_MODEL_BYTES = 2 * 10**9
 
@@ -69,8 +71,9 @@ class Planner:
         return [self.experiment(table, row.name) for row in self.rows(table)]
 
     def lots(self, names: list[str] | None = None) -> list[Lot]:
-        """The clips of these tables, by default those in `tables`, once each."""
-        rows = [row for table in names or self.settings.tables for row in self.rows(table)]
+        """The clips of each TABLE or TABLE/ROW, by default those in `tables`, once each."""
+        named = (name.partition("/") for name in names or self.settings.tables)
+        rows = [row for table, _, one in named for row in ([self.row(table, one)] if one else self.rows(table))]
         lots = [
             lot
             for row in rows
