@@ -19,7 +19,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from gen2balance.errors import bullets, explained, note
+from gen2balance.errors import UserError, bullets, explained, note
 from gen2balance.files import remove_older, replace
 from gen2balance.pipeline import gpus
 
@@ -76,6 +76,8 @@ class Driver:
         from gen2balance.pipeline.planner import DEFAULT_JOB_MINUTES, Planner
         from gen2balance.pipeline.workspace import Workspace
 
+        if self.workflow.config:
+            raise UserError("--config and --configfile are not read. Edit params.yaml, or use `dvc exp run -S`.")
         settings, minutes = self.workflow.resource_settings, DEFAULT_JOB_MINUTES
         for resources in (settings._parsed_default_resources, settings._parsed_overwrite_resources.get("generate")):
             if resources and "runtime" in resources and not resources["runtime"].is_evaluable():
@@ -127,9 +129,8 @@ class Driver:
     @_target
     def scores(self, _: Any) -> list["Job"]:
         planner = self.planner
-        return planner.scheduler.score(
-            planner.designer.quality(planner.settings, planner.supply.lots(planner.settings))
-        )
+        score = planner.designer.quality(planner.settings, planner.supply.lots(planner.settings))
+        return planner.scheduler.score(score) if score.clips["made"].lots else []
 
     def _rebuilt(
         self, output: "Output", kind: str, name: str, recipe: Callable[[], dict[str, Any]], needs: list[Any]
