@@ -35,6 +35,11 @@ def test_experiments_lose_and_repeat_nothing(lab):
     space.set({"B": 4})
     space.run("snakemake clips")  # Clips that DVC has never seen, which its forced checkout deletes.
     made = space.assert_kept(made, 2)
+    assert "unsaved" in space.run("dvc checkout", status=None)
+    space.run("dvc checkout --force")
+    assert len(list(space.root.glob("data/synthetic/*/*/*.mp4"))) == 3
+    space.run("gen2balance publish && snakemake clips")
+    space.assert_kept(made)
     assert "stopped being finite" in space.run("dvc exp run -S B=6 -S train.lr=1e30", status=None)
     made = space.assert_kept(made, 5)
     assert not (space.root / "results/quick.csv").exists()

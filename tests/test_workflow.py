@@ -280,6 +280,7 @@ def test_two_gpus_go_to_two_jobs(tmp_path):
 def test_b_below_every_class_trains_on_real_clips_alone(lab):
     space = lab(B=1)
     assert "not read" in space.fails("snakemake --config seeds=3")
+    space.run("snakemake --config B=990", status=None)
     space.run("snakemake all scores results/report.html")
     assert not space.made() and float(space.table()["filled"]["avg"]) > 50
     assert "0 added" in (space.root / "results/report.html").read_text()
