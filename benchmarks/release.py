@@ -18,12 +18,11 @@ from gen2balance.pipeline.workspace import Workspace
 RELEASE = 140_000
 
 
-def write_release(folder: Path, clips: int) -> None:
-    """The three archives under their own names, flat and nested. At full size they cover every published split."""
-    share = clips / RELEASE
-    k100 = {label: int(max(330, 990 - row.clips) * share) for label, row in enumerate(benchmarks.classes("k100-lt"))}
-    rare = dict.fromkeys(range(100, 122), int(330 * share))
-    rest = clips - sum(k100.values()) - sum(rare.values())
+def write_release(folder: Path) -> None:
+    """The three archives under their own names, flat and nested. They cover every published split."""
+    k100 = {label: max(330, 990 - row.clips) for label, row in enumerate(benchmarks.classes("k100-lt"))}
+    rare = dict.fromkeys(range(100, 122), 330)
+    rest = RELEASE - sum(k100.values()) - sum(rare.values())
     ucf = {label: rest // 101 + (label < rest % 101) for label in range(101)}
     folder.mkdir(parents=True)
     for name, inner, counts in (
@@ -51,7 +50,7 @@ def main() -> None:
     annotations, found = parser.parse_args().annotations.resolve(), {}
     with tempfile.TemporaryDirectory() as folder:
         scratch, space, clone = Path(folder), Path(folder, "workspace"), Path(folder, "clone")
-        write_release(scratch / "release", RELEASE)
+        write_release(scratch / "release")
         create.create(space, "k100-lt")
         found["import"] = timed(f"gen2balance import ../release {annotations}", space, f"{RELEASE:,} new clips")
         found["dvc repro clips"] = timed(f"dvc remote add -d shared {scratch}/remote && dvc repro clips", space)

@@ -124,7 +124,7 @@ def test_the_whole_release_gives_exactly_its_split(tmp_path, data):
     assert "None of the" in space.run("gen2balance check", status=2)
     assert space.json("gen2balance plan --json")["clips_missing"] == 22_473
     space.set({"dataset.train": None, "dataset.test": None})
-    write_release(tmp_path / "release", 140_000)
+    write_release(tmp_path / "release")
     space.run(f"gen2balance import {tmp_path}/release {data}/annotations/release")
     listed = listed_at_330(data / "annotations/release")
     assert len(listed) == 22_473 and {clip for lot in space.planner().lots() for clip in lot.ids} == listed

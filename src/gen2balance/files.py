@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from gen2balance.errors import UserError
 
@@ -108,17 +108,19 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it, or remove it.") from None
 
 
-def text_lines(path: Path) -> Iterator[str]:
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
     """A file that a user typed or saved."""
     try:
-        with open(path, encoding="utf-8-sig") as lines:
-            yield from lines
+        with open(path, encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).') from None
 
 
 def read_text(path: Path) -> str:
-    return "".join(text_lines(path))
+    with open_text(path) as file:
+        return file.read()
 
 
 def read_yaml(path: Path) -> Any:

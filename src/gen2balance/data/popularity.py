@@ -4,13 +4,13 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from gen2balance.data.listing import SEPARATORS
 from gen2balance.data.splits import phrase
 from gen2balance.errors import UserError
-from gen2balance.files import identity, text_lines
+from gen2balance.files import identity, open_text
 
 SAMPLED_LINES = 20_000
 COUNT_TITLES = ("count", "counts", "hits", "mentions", "frequency", "popularity")
@@ -21,16 +21,17 @@ def hits(file: Path, classes: Collection[str]) -> dict[str, int]:
     if not file.is_file():
         raise UserError(f"dataset.popularity: {file} is not a file.")
     names = {spell(name): name for spell in (phrase, identity) for name in classes}
-    sample = list(islice(text_lines(file), SAMPLED_LINES))
-
-    def rows_of_classes(separator: str) -> int:
-        return sum(len(row) > 1 and any(identity(cell) in names for cell in row) for row in _rows(sample, separator))
-
-    separator = max(SEPARATORS + " ", key=rows_of_classes)
-    mentioning = sum(map(bool, _mentions(sample, names)))
-    if (rows := rows_of_classes(separator)) and 2 * rows >= mentioning:
-        return _table(file, separator, names)
-    if not (found := Counter(name for line in _mentions(text_lines(file), names) for name in line)):
+    with open_text(file) as lines:
+        sample = list(islice(lines, SAMPLED_LINES))
+        rows = {
+            separator: sum(len(row) > 1 and any(identity(c) in names for c in row) for row in _rows(sample, separator))
+            for separator in SEPARATORS + " "
+        }
+        best = max(rows, key=rows.__getitem__)
+        if rows[best] and 2 * rows[best] >= sum(map(bool, _mentions(sample, names))):
+            return _table(file, _rows(chain(sample, lines), best), names)
+        found = Counter(name for line in _mentions(chain(sample, lines), names) for name in line)
+    if not found:
         raise UserError(f"dataset.popularity: {file} mentions none of the classes.")
     return found
 
@@ -54,9 +55,9 @@ def _mentions(lines: Iterable[str], names: Mapping[str, str]) -> Iterator[list[s
         yield [name for run in runs & wanted.keys() for name in wanted[run]]
 
 
-def _table(file: Path, separator: str, names: Mapping[str, str]) -> dict[str, int]:
+def _table(file: Path, rows: Iterable[list[str]], names: Mapping[str, str]) -> dict[str, int]:
     counts, column, width = Counter[str](), None, 0
-    for number, row in enumerate(_rows(text_lines(file), separator), 1):
+    for number, row in enumerate(rows, 1):
         cells, where = [identity(cell) for cell in row], f"dataset.popularity: {file}, line {number}"
         if name := next((cell for cell in cells if cell in names), None):
             others = [cell for cell in cells if cell and cell != name] if column is None else cells[column:][:1]

@@ -64,9 +64,9 @@ def _cache_gb(planner: Planner, settings: Settings) -> float:
     return round(views * view_bytes(likely_shape(settings.backbone), cache) / 1e9, 3)
 
 
-def _with(planner: Planner, overrides: dict[str, Any]) -> Planner:
+def _filled_to(planner: Planner, target: int) -> Planner:
     workspace = copy.copy(planner.workspace)
-    workspace.settings = planner.settings.changed(overrides)
+    workspace.settings = planner.settings.changed({"B": target})
     return Planner(workspace)
 
 
@@ -92,8 +92,7 @@ def largest_fill(planner: Planner, hours: float) -> int:
 def _within(planner: Planner, tables: list[str], hours: float) -> Planner:
     """A planner for the largest B at which these tables fit. Some need more clips than one fill."""
 
-    def spent(target: int) -> float:
-        other = _with(planner, {"B": target})
+    def spent(other: Planner) -> float:
         return _bill(other, _missing(other.lots(tables))[1])["gpu_hours"]
 
     if not hours >= 0:
@@ -101,12 +100,12 @@ def _within(planner: Planner, tables: list[str], hours: float) -> Planner:
     target = largest_fill(planner, hours)
     if target == MAX_B and not _bill(planner, _missing(planner.lots())[1])["gpu_hours"]:
         raise UserError("This generator takes no GPU time to speak of, so hours do not limit B.")
-    if spent(target) > hours:
-        least = min(planner.manifest.counts.values()) + 1  # Below this, a study has no class to fill.
-        target = least + bisect.bisect_right(range(least, target), hours, key=spent) - 1
-        if target < least:
-            raise UserError(f"No B fits {', '.join(tables)} in {hours:g} GPU hours.")
-    return _with(planner, {"B": target})
+    if spent(largest := _filled_to(planner, target)) <= hours:
+        return largest
+    smaller = range(min(planner.manifest.counts.values()) + 1, target)  # Below these, a study has no class to fill.
+    if not (fitting := bisect.bisect_right(smaller, hours, key=lambda size: spent(_filled_to(planner, size)))):
+        raise UserError(f"No B fits {', '.join(tables)} in {hours:g} GPU hours.")
+    return _filled_to(planner, smaller[fitting - 1])
 
 
 def plan(planner: Planner, targets: Sequence[str] = (), hours: float | None = None) -> dict[str, Any]:
