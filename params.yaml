@@ -76,18 +76,17 @@ train:
   weight_decay: 0.05
   layer_decay: 0.75                   # The last block's rate, as a share of the head's.
   drop_path: 0.1                      # In the last block; it falls to 0 in the first.
-  repeats: 2                          # Views of each clip in an exact step.
+  repeats: 2                          # Views of each clip in a step.
   label_smoothing: 0
   mixup: 0                            # Beta parameter of mixup on pooled features. 0 is off.
   precision: auto                     # auto takes bf16 where the hardware has it.
   compile: false                      # Compile the trained block. Needs a C++ compiler, and repays only long stages.
 
 cache:
-  class_views: 128                    # Views that a class's clips share, so rare clips get many.
+  class_views: 1024                   # Views that a class's clips share, so rare clips get many.
   min_views: 2                        # For each clip.
-  max_views: 16
-  stored_tokens: 0.25                 # Share of a view's tokens kept on disk.
-  step_tokens: 0.125                  # Share of a view's tokens drawn for a step.
+  max_views: 40
+  tokens: 0.125                       # Share of a view's tokens that is stored and trained on.
   disk_gb: 100                        # A row whose views need more stops before it starts.
   memory_gb: 2                        # On a CPU, views that fit in this stay in memory. A GPU gives half of its own.
 

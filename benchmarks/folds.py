@@ -21,6 +21,7 @@ from gen2balance.features import sources, weights
 from gen2balance.features.cache import TokenCache
 from gen2balance.features.layout import Example, views_for
 from gen2balance.features.shape import shape_of
+from gen2balance.features.thinning import Thinner
 from gen2balance.features.viewer import Viewer
 from gen2balance.files import digest, file_hash
 from gen2balance.pipeline import keys
@@ -58,6 +59,7 @@ class Bench:
         self.where, self.folder = device.best(), hub.locate(self.settings.backbone.model, download=True)
         self.shape = shape_of(self.folder, self.settings.backbone)
         self.viewer = Viewer(weights.load_trunk(self.folder, self.shape), self.settings, self.where)
+        self.thinner = Thinner(self.viewer, weights.load_top(self.folder, self.shape, 1))
         found = {part: listing.read_folder(data / part) for part in ("train", "pool")}
         self.entries = [
             e._replace(path=str(data / part / e.path), source=e.source or e.path) for part in found for e in found[part]
@@ -105,8 +107,8 @@ class Bench:
 
     def cached(self, examples: Sequence[Example], depth: int) -> sources.Source:
         settings = self.settings.cache
-        tokens = TokenCache(self.scratch / str(settings.stored_tokens), self.shape, settings, lambda: self.viewer)
-        return sources.Cached(tokens, examples, self.where)
+        tokens = TokenCache(self.scratch / str(settings.tokens), self.shape, settings, lambda: self.thinner)
+        return sources.Cached(tokens, examples, self.settings.train.repeats, self.where)
 
     def run(self, fold: Fold, name: str = "gen2balance", source=None) -> dict[str, float]:
         """Accuracy on the held-out clips, overall and by group."""

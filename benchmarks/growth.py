@@ -12,13 +12,14 @@ from timing import timed
 from gen2balance import video
 from gen2balance.pipeline import create
 
-CLASSES = 100
+CLASS_SIZE = 1000
+"""The same at every size, so that a clip has as many cached views."""
 
 
-def write_clips(folder: Path, count: int, sample: bytes) -> None:
+def write_clips(folder: Path, count: int, classes: int, sample: bytes) -> None:
     """Copies of one video, made distinct by an MP4 `free` box at the end."""
     for number in range(count):
-        path = folder / f"class {number % CLASSES}" / f"{number}.mp4"
+        path = folder / f"class {number % classes}" / f"{number}.mp4"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(sample + (40).to_bytes(4) + b"free" + f"{folder.name} {number}".ljust(32).encode())
 
@@ -30,8 +31,9 @@ def measure(clips: int, scratch: Path, sample: Path | None) -> dict[str, dict[st
             np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8),
             25,
         )
-    for split, count in (("train", clips), ("test", CLASSES)):
-        write_clips(scratch / split, count, sample.read_bytes())
+    classes = max(2, clips // CLASS_SIZE)
+    for split, count in (("train", clips), ("test", classes)):
+        write_clips(scratch / split, count, classes, sample.read_bytes())
     backbone("videomae", scratch / "backbone")
     settings = [f"dataset.train={scratch}/train", f"dataset.test={scratch}/test", f"backbone.model={scratch}/backbone"]
     settings += [
@@ -46,8 +48,8 @@ def measure(clips: int, scratch: Path, sample: Path | None) -> dict[str, dict[st
     found = {name: timed("gen2balance check", space, "are sound") for name in ("first check", "next check")}
     found["dry run"] = timed("snakemake -n", space)
     if check_only:
-        (cut := scratch / "train" / "class 7" / "7.mp4").write_bytes(cut.read_bytes()[: cut.stat().st_size * 9 // 10])
-        found["check with a file cut off"] = timed("! gen2balance check", space, "7.mp4: ")
+        (cut := scratch / "train" / "class 1" / "1.mp4").write_bytes(cut.read_bytes()[: cut.stat().st_size * 9 // 10])
+        found["check with a file cut off"] = timed("! gen2balance check", space, "1.mp4: ")
     else:
         found["cache, train and test"] = timed("snakemake", space)
     return found

@@ -23,6 +23,7 @@ from gen2balance.features import sources
 from gen2balance.features.cache import TokenCache
 from gen2balance.features.layout import Example, view_bytes, views_for
 from gen2balance.features.shape import Shape
+from gen2balance.features.thinning import Thinner
 from gen2balance.features.viewer import Viewer
 from gen2balance.features.vit import Top, Trunk
 from gen2balance.pipeline.create import PRESETS
@@ -57,7 +58,8 @@ def measure(folder: Path, settings: Settings) -> dict[str, float]:
         "real": write_clip(folder / "real.mp4", 300, 256, 340, 30),
         "generated": write_clip(folder / "wan.mp4", 65, 480, 832, 16),
     }
-    cache, rates, batch = TokenCache(folder, shape, settings.cache, lambda: viewer), {}, settings.train.batch_size
+    thinner = Thinner(viewer, Top(shape, 1))
+    cache, rates, batch = TokenCache(folder, shape, settings.cache, lambda: thinner), {}, settings.train.batch_size
 
     def train(source, examples, epochs: int, size: int) -> float:
         lesson = loop.Lesson(
@@ -76,7 +78,7 @@ def measure(folder: Path, settings: Settings) -> dict[str, float]:
             seconds(lambda clips=clips: cache.build(clips)) / len(clips) / settings.cache.min_views
         )
     many = [clips[n % len(clips)] for n in range(2 * batch)]
-    source = sources.Cached(cache, many, where)
+    source = sources.Cached(cache, many, settings.train.repeats, where)
     if not gpu:
         source.table = None  # The real cache would not fit in a CPU's memory budget, so read it from disk.
     train(source, many, 1, batch)
@@ -110,9 +112,7 @@ def project(rates: dict[str, float], settings: Settings) -> dict[str, float]:
     return {
         **{f"projected_hours_{part}": value for part, value in hours.items()},
         "cache_gb": sum(views.values()) * view_bytes(Shape(), settings.cache) / 1e9,
-        "step_speedup_per_view": rates["exact_step_per_real_clip"]
-        / settings.train.repeats
-        / rates["cached_step_per_clip"],
+        "step_speedup_per_view": rates["exact_step_per_real_clip"] / rates["cached_step_per_clip"],
         "table5_speedup": exact / cached,
     }
 

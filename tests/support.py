@@ -32,7 +32,7 @@ QUICK = {
     "video.stride": 2,
     "augment": {"operations": 0, "min_area": 0.5},
     "train": {"epochs": 12, "stage2_epochs": 4, "batch_size": 4, "lr": 0.3, "stage2_lr": 0.05, "warmup_epochs": 1},
-    "cache": {"max_views": 2, "stored_tokens": 0.5, "step_tokens": 0.25},
+    "cache": {"max_views": 2, "tokens": 0.25},
     "evaluation": {"temporal_views": 2, "spatial_views": 1},
 }
 

@@ -4,15 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import random_models
 import torch
 from support import COUNTS, QUICK
 
-from gen2balance.config import Augment, Settings, Stage
+from gen2balance.config import Augment, Cache, Settings, Stage
 from gen2balance.errors import UserError
 from gen2balance.features import augment, cache, sources, weights
-from gen2balance.features.layout import Example
+from gen2balance.features.layout import Example, view_bytes
 from gen2balance.features.shape import Shape, shape_of
+from gen2balance.features.thinning import Thinner
 from gen2balance.features.viewer import Viewer
+from gen2balance.files import seed_of
 from gen2balance.training import loop
 from gen2balance.training.methods import METHODS, scheduled
 
@@ -28,7 +31,8 @@ class Rig:
             shape_of(backbone, self.settings.backbone),
         )
         self.viewer = Viewer(weights.load_trunk(backbone, self.shape), self.settings, self.where)
-        self.cache = cache.TokenCache(folder / "cache", self.shape, self.settings.cache, lambda: self.viewer)
+        self.thinner = Thinner(self.viewer, self.top())
+        self.cache = cache.TokenCache(folder / "cache", self.shape, self.settings.cache, lambda: self.thinner)
         self.train, self.test = (
             [
                 Example(f"{split}{n}{f.stem}", str(f), n, 2, f.stem == "1")
@@ -42,7 +46,7 @@ class Rig:
         return (
             sources.Exact(self.viewer, examples)
             if self.settings.train.mode == "exact"
-            else sources.Cached(self.cache, examples, self.where)
+            else sources.Cached(self.cache, examples, self.settings.train.repeats, self.where)
         )
 
     def top(self):
@@ -144,12 +148,11 @@ def test_the_prior_is_the_real_or_the_filled_counts(prior, expected):
 
 class Faulty:
     def __init__(self, source, epoch, fault):
-        self.source, self.repeats, self.left, self.fault = source, source.repeats, epoch, fault
+        self.source, self.repeats, self.epoch, self.fault = source, source.repeats, epoch, fault
 
-    def batches(self, batches, rng):
-        self.left -= 1
-        for tokens, positions in self.source.batches(batches, rng):
-            yield (self.fault(tokens) if self.left == 0 else tokens), positions
+    def batches(self, batches, epoch, rng):
+        for views in self.source.batches(batches, epoch, rng):
+            yield views._replace(tokens=self.fault(views.tokens)) if epoch + 1 == self.epoch else views
 
 
 def interrupt(tokens):
@@ -216,13 +219,45 @@ def test_a_clip_of_no_weight_teaches_nothing(rig):
     assert changed(state(setup.run(weights=shares)), setup.run(weights=shares, examples=wrong)) == set()
 
 
-def test_int8_survives_outlying_channels():
-    shape, tokens = replace(Shape(), kind="dinov2", frames=2, width=64), torch.randn(2, 197, 64)
+@pytest.mark.parametrize(("views", "kept", "width"), [(1, 49, 64), (3, 49, 64), (2, 3, 10)])
+def test_packing_keeps_a_view_even_with_outlying_channels(views, kept, width):
+    shape, tokens = replace(Shape(), kind="dinov2", frames=3, width=width), torch.randn(views, 3, kept, width)
     tokens[..., :3] = 40 * tokens[..., :3] + 500
-    rows = torch.frombuffer(bytearray(cache.pack(tokens, 49, np.random.default_rng(0))), dtype=torch.uint8)[None]
-    values, positions = cache.unpack(rows, shape, 49, torch.arange(49).expand(1, 2, 49))
-    error = values[0] - tokens.take_along_dim(positions[0, ..., None], 1)
-    assert error[..., 3:].std() < 0.01 and len(set(positions[0, 0].tolist())) == 49
+    positions, correction = torch.randint(197, tokens.shape[:3]), torch.randn(views, width)
+    rows = cache.pack(tokens, positions, correction)
+    assert rows.shape == (views, view_bytes(shape, Cache(tokens=kept / 197)))
+    found = cache.unpack(torch.from_numpy(rows), shape, kept)
+    assert (found.tokens - tokens)[..., 3:].std() < 0.01
+    assert torch.equal(found.positions, positions) and torch.equal(found.correction, correction)
+
+
+@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("kind", ["videomae", "vjepa2", "dinov2"])
+def test_a_cached_view_has_the_mean_and_the_features_of_the_whole_view(videos, tmp_path, kind, where):
+    random_models.backbone(kind, tmp_path / kind)
+    setup = Rig(tmp_path / kind, videos, tmp_path, where, train__precision="fp32")
+    clip, top = setup.train[3], setup.top()
+    whole = setup.viewer.training_views(clip.path, [np.random.default_rng(seed_of(clip.uid, n)) for n in range(2)])
+    [views] = setup.source(setup.train).batches([np.array([3])], 0, np.random.default_rng(0))
+    assert views.tokens.shape[2] == round(whole.shape[2] / 4)
+    assert (views.tokens.mean(2) - whole.mean(2)).norm() < 0.01 * whole.mean(2).norm()
+    corrected, plain = (
+        (some.features(top) - top.features(whole)).norm() for some in (views, views._replace(correction=None))
+    )
+    assert corrected < plain / 5
+
+
+def test_a_clip_sees_every_view_before_it_sees_one_twice():
+    rng, counts = np.random.default_rng(0), np.array([6, 1, 3])
+    seen = np.concatenate([sources.turns(np.array([2, 0, 1]), counts, 2, epoch, rng) for epoch in range(3)], axis=1)
+    assert seen.tolist() == [[0, 1, 2, 3, 4, 5], [0] * 6, [0, 1, 2, 0, 1, 2]]
+
+
+def test_an_oversampled_clip_is_held_once_and_shows_other_views_at_each_visit(rig):
+    setup = rig()
+    source = setup.source([setup.train[0]._replace(views=8)] * 30)
+    [views] = source.batches([np.arange(30)], 0, np.random.default_rng(0))
+    assert len(source.table) == len(views.tokens.unique(dim=0)) == 8
 
 
 @pytest.mark.parametrize("where", DEVICES)

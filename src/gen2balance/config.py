@@ -102,7 +102,7 @@ class Train(Section):
     weight_decay: Amount = 0.05
     layer_decay: Share = doc(0.75, "The last block's rate, as a share of the head's.")
     drop_path: Annotated[float, Field(ge=0, lt=1)] = doc(0.1, "In the last block; it falls to 0 in the first.")
-    repeats: Annotated[int, Field(ge=1, le=16)] = doc(2, "Views of each clip in an exact step.")
+    repeats: Annotated[int, Field(ge=1, le=16)] = doc(2, "Views of each clip in a step.")
     label_smoothing: Share = 0.0
     mixup: Amount = doc(0.0, "Beta parameter of mixup on pooled features. 0 is off.")
     precision: Literal["auto", "bf16", "fp32"] = doc("auto", "auto takes bf16 where the hardware has it.")
@@ -110,11 +110,10 @@ class Train(Section):
 
 
 class Cache(Section):
-    class_views: Count = doc(128, "Views that a class's clips share, so rare clips get many.")
+    class_views: Count = doc(1024, "Views that a class's clips share, so rare clips get many.")
     min_views: Count = doc(2, "For each clip.")
-    max_views: Annotated[int, Field(ge=1, le=256)] = 16
-    stored_tokens: Annotated[float, Field(gt=0, le=1)] = doc(0.25, "Share of a view's tokens kept on disk.")
-    step_tokens: Annotated[float, Field(gt=0, le=1)] = doc(0.125, "Share of a view's tokens drawn for a step.")
+    max_views: Annotated[int, Field(ge=1, le=256)] = 40
+    tokens: Annotated[float, Field(gt=0, le=1)] = doc(0.125, "Share of a view's tokens that is stored and trained on.")
     disk_gb: Positive = doc(100, "A row whose views need more stops before it starts.")
     memory_gb: Amount = doc(2, "On a CPU, views that fit in this stay in memory. A GPU gives half of its own.")
 
@@ -215,8 +214,6 @@ class Settings(Section):
     def _consistent(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice")
-        if self.cache.step_tokens > self.cache.stored_tokens:
-            raise ValueError("cache.step_tokens cannot exceed cache.stored_tokens")
         if self.cache.min_views > self.cache.max_views:
             raise ValueError("cache.min_views cannot exceed cache.max_views")
         return self

@@ -16,52 +16,46 @@ from gen2balance.device import ahead
 from gen2balance.errors import note
 from gen2balance.features.layout import CHECKSUM_BYTES, Example, Layout, view_bytes
 from gen2balance.features.shape import Shape
-from gen2balance.features.viewer import Viewer
+from gen2balance.features.thinning import Thinner, Views
 from gen2balance.files import replace, seed_of
 
 
-def pack(tokens: Tensor, kept: int, rng: np.random.Generator) -> bytes:
-    """Keeps a random `kept` of each group's (groups, tokens, width), in random order.
+def pack(tokens: Tensor, positions: Tensor, correction: Tensor) -> np.ndarray:
+    """Thinned views to (views, bytes).
 
-    A few channels are 40 times the size of the rest, so each channel has its own centre and scale.
+    A few channels are 40 times the size of the rest, so each channel of a view has its own centre and scale.
     """
-    positions = np.stack([rng.permutation(tokens.shape[1])[:kept] for _ in tokens])
-    chosen = tokens.take_along_dim(torch.from_numpy(positions)[..., None].to(tokens.device), dim=1).float()
-    low, high = chosen.flatten(0, 1).aminmax(dim=0)
+    low, high = (tokens := tokens.flatten(1, 2)).aminmax(dim=1, keepdim=True)
     centre, scale = (high + low) / 2, ((high - low) / 254).clamp(min=1e-12)
-    values = ((chosen - centre) / scale).round().clamp(-127, 127).to(torch.int8)
-    parts = [centre.cpu().numpy(), scale.cpu().numpy(), positions.astype(np.int32), values.cpu().numpy()]
-    return b"".join(part.tobytes() for part in parts)
+    values = ((tokens - centre) / scale).round().clamp(-127, 127).to(torch.int8)
+    parts = centre, scale, correction, positions.int(), values
+    return torch.cat([part.flatten(1).view(torch.uint8) for part in parts], dim=1).cpu().numpy()
 
 
-def unpack(rows: Tensor, shape: Shape, kept: int, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """Packed views (views, bytes) to the tokens and positions at `chosen` (views, groups, n)."""
-    views, width, count = len(rows), shape.width, shape.groups * kept
-    centre, scale, positions, values = rows.split([4 * width, 4 * width, 4 * count, count * width], dim=1)
-    centre, scale = (part.contiguous().view(torch.float32)[:, None, None] for part in (centre, scale))
-    view, group = (torch.arange(n, device=rows.device) for n in (views, shape.groups))
-    index = view[:, None, None], group[:, None], chosen
-    values = values.view(torch.int8).unflatten(1, (shape.groups, kept, width))[index]
-    positions = positions.contiguous().view(torch.int32).view(views, shape.groups, kept)[index]
-    return torch.addcmul(centre, values.float(), scale), positions.long()
+def unpack(rows: Tensor, shape: Shape, kept: int) -> Views:
+    width, count, grouped = shape.width, shape.groups * kept, (len(rows), shape.groups, kept)
+    floats, positions, values = rows.split([12 * width, 4 * count, count * width], dim=1)
+    centre, scale, correction = floats.flatten().view(torch.float32).view(-1, 3, width).unbind(1)
+    tokens = values.view(torch.int8).unflatten(1, (count, width)).float().mul_(scale[:, None]).add_(centre[:, None])
+    return Views(tokens.view(*grouped, width), positions.flatten().view(torch.int32).view(grouped).long(), correction)
 
 
 class TokenCache:
-    def __init__(self, folder: Path, shape: Shape, settings: Cache, open_viewer: Callable[[], Viewer]) -> None:
-        """The trunk is loaded only if a view turns out to be missing."""
+    def __init__(self, folder: Path, shape: Shape, settings: Cache, open_thinner: Callable[[], Thinner]) -> None:
+        """The backbone is loaded only if a view turns out to be missing."""
         self.layout, self.shape, self.settings = Layout(folder), shape, settings
-        self.kept, self.size = shape.share(settings.stored_tokens), view_bytes(shape, settings)
-        self._open_viewer, self._viewer, self._opening = open_viewer, list[Viewer](), threading.Lock()
+        self.kept, self.size = shape.share(settings.tokens), view_bytes(shape, settings)
+        self._open_thinner, self._thinner, self._opening = open_thinner, list[Thinner](), threading.Lock()
 
-    def _make(self, example: Example, views: Sequence[int]) -> list[bytes]:
+    def _make(self, example: Example, views: Sequence[int]) -> np.ndarray:
         with self._opening:
-            self._viewer = self._viewer or [self._open_viewer()]
+            self._thinner = self._thinner or [self._open_thinner()]
         rngs = [np.random.default_rng(seed_of(example.uid, view)) for view in views]
-        tokens = self._viewer[0].training_views(example.path, rngs)
-        packed = [pack(one, self.kept, rng) for one, rng in zip(tokens, rngs, strict=True)]
-        for view, data in zip(views, packed, strict=True):
+        rows = pack(*self._thinner[0].views(example.path, rngs, self.kept))
+        for view, row in zip(views, rows, strict=True):
+            data = row.tobytes()
             replace(Path(self.layout.path(example.uid, view)), data + zlib.crc32(data).to_bytes(CHECKSUM_BYTES))
-        return packed
+        return rows
 
     def build(self, examples: Sequence[Example]) -> None:
         def complete(example: Example) -> None:
@@ -83,4 +77,4 @@ class TokenCache:
             note(f"The cached view {path} is damaged, and is being made again.")
         except FileNotFoundError:
             pass
-        into[:] = np.frombuffer(self._make(example, [view])[0], np.uint8)
+        into[:] = self._make(example, [view])[0]

@@ -27,8 +27,8 @@ def views_for(clips: int, cache: Cache) -> int:
 
 
 def view_bytes(shape: Shape, cache: Cache) -> int:
-    """A float32 centre and scale for each channel, then an int32 position and int8 values for each token."""
-    return 8 * shape.width + shape.groups * shape.share(cache.stored_tokens) * (4 + shape.width)
+    """A float32 centre, scale and correction for each channel; an int32 position and int8 values for each token."""
+    return 12 * shape.width + shape.groups * shape.share(cache.tokens) * (4 + shape.width)
 
 
 @dataclass(frozen=True)

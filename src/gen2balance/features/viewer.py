@@ -29,6 +29,7 @@ class Viewer:
 
     def __init__(self, trunk: Trunk, settings: Settings, where: torch.device) -> None:
         self.trunk, self.shape, self.settings, self.where = trunk.to(where), trunk.shape, settings, where
+        self.at_once = max(1, TOKENS_AT_ONCE[where.type] // (self.shape.groups * self.shape.tokens))
         if device.uses_bf16(settings.train.precision, where):
             for layer in trunk.modules():
                 if isinstance(layer, nn.Linear):
@@ -53,7 +54,7 @@ class Viewer:
 
     @torch.no_grad()
     def tokens(self, views: Sequence[Tensor], scales: Tensor | None = None) -> Tensor:
-        step, parts = max(1, TOKENS_AT_ONCE[self.where.type] // (self.shape.groups * self.shape.tokens)), []
+        step, parts = self.at_once, []
         with autocast(self.settings.train.precision, self.where):
             for start in range(0, len(views), step):
                 some = None if scales is None else scales[:, start : start + step].to(self.where)

@@ -45,15 +45,14 @@ def tokens(workspace: Workspace, settings: Settings) -> str:
 
 
 def token_cache(workspace: Workspace, settings: Settings) -> str:
-    return digest([tokens(workspace, settings), settings.cache.stored_tokens])
+    return digest([tokens(workspace, settings), settings.cache.tokens])
 
 
 def training(workspace: Workspace, settings: Settings) -> list[Any]:
     """What every stage depends on, apart from its own fields and its clips."""
     in_stage = {"epochs", "stage2_epochs", "lr", "stage2_lr", "warmup_epochs", "label_smoothing"}
-    cached = settings.train.mode == "cached"
-    train = settings.train.model_dump(exclude={"compile"} | in_stage | ({"repeats"} if cached else set()))
-    views = settings.cache.model_dump(exclude={"disk_gb", "memory_gb"}) if cached else None
+    train = settings.train.model_dump(exclude={"compile"} | in_stage)
+    views = settings.cache.model_dump(exclude={"disk_gb", "memory_gb"}) if settings.train.mode == "cached" else None
     return [code("training"), tokens(workspace, settings), train, views]
 
 

@@ -13,6 +13,7 @@ from gen2balance.features import sources, weights
 from gen2balance.features.cache import TokenCache
 from gen2balance.features.layout import Example
 from gen2balance.features.shape import shape_of
+from gen2balance.features.thinning import Thinner
 from gen2balance.features.viewer import Viewer
 from gen2balance.features.vit import Top
 from gen2balance.files import read_json
@@ -36,9 +37,12 @@ class _Network:
     def viewer(self) -> Viewer:
         return Viewer(weights.load_trunk(self.folder, self.shape), self.settings, self.where)
 
+    def thinner(self) -> Thinner:
+        return Thinner(self.viewer(), weights.load_top(self.folder, self.shape, 1))
+
     def cache(self) -> TokenCache:
         return TokenCache(
-            self.store.cache / "tokens" / self.recipe["cache"], self.shape, self.settings.cache, self.viewer
+            self.store.cache / "tokens" / self.recipe["cache"], self.shape, self.settings.cache, self.thinner
         )
 
     def top(self, trained: str | None) -> Top:
@@ -85,7 +89,7 @@ def train(store: Store, recipe: Recipe) -> None:
         if settings.train.mode == "exact":
             source = sources.Exact(network.viewer(), lesson.examples)
         else:
-            source = sources.Cached(network.cache(), lesson.examples, network.where)
+            source = sources.Cached(network.cache(), lesson.examples, settings.train.repeats, network.where)
         resume = store.root / "resume" / f"{key}.pt"
         curve = loop.run(
             top, source, lesson, settings.train, resume, f"{lesson.stage.loss} on {lesson.stage.data} clips"

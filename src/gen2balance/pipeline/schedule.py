@@ -130,7 +130,7 @@ class Scheduler:
         if gigabytes > settings.cache.disk_gb:
             self.board.block(
                 f"A row's cached views need {gigabytes:.3g} GB, over cache.disk_gb. Raise that, or lower "
-                "cache.stored_tokens or cache.min_views."
+                "cache.class_views or cache.tokens."
             )
         lacking = [example for example in examples if Layout.lacking(example, present)]
         new = list({e.uid: e for e in lacking if e.views > planned.get(e.uid, (0,))[0]}.values())

@@ -106,20 +106,18 @@ def run(
     steps, epochs, saved = schedule.steps_per_epoch(len(labels), train.batch_size), stage.epochs or 0, time.monotonic()
     with tqdm(desc=title, total=epochs * steps, initial=len(curve) * steps, delay=2, mininterval=1, unit="step") as bar:
         for epoch in range(len(curve), epochs):
-            order, views, noise = np.random.default_rng([lesson.seed, lesson.depth, epoch]).spawn(3)
+            order, viewing, noise = np.random.default_rng([lesson.seed, lesson.depth, epoch]).spawn(3)
             batches = schedule.epoch_batches(labels, stage.sampler, train.batch_size, order)
             total, warmup = torch.zeros((), device=where), (stage.warmup_epochs or 0) * steps
-            for step, (tokens, positions) in enumerate(source.batches(batches, views)):
+            for step, views in enumerate(source.batches(batches, epoch, viewing)):
                 rate = schedule.learning_rate(
                     epoch * steps + step, epochs * steps, warmup, stage.lr or 0, train.batch_size
                 )
                 for group in optimiser.param_groups:
                     group["lr"] = rate * group["scale"]
-                scales = path_scales(noise, len(tokens), top.shape, train.drop_path)
+                scales = path_scales(noise, len(views.tokens), top.shape, train.drop_path)
                 with autocast(train.precision, where):
-                    features = top.features(
-                        tokens, positions, None if scales is None else scales[-1].to(where, non_blocking=True)
-                    )
+                    features = views.features(top, None if scales is None else scales[-1].to(where, non_blocking=True))
                 loss = objective(top, features, batches[step].repeat(source.repeats), noise)
                 loss.backward()
                 optimiser.step()
