@@ -2,7 +2,6 @@
 
 import bisect
 import copy
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,9 +9,10 @@ from gen2balance.config import MAX_B, Settings
 from gen2balance.data.groups import fill
 from gen2balance.errors import UserError
 from gen2balance.features.layout import view_bytes, views_for
-from gen2balance.pipeline.planner import STEPS, Planner
+from gen2balance.pipeline.planner import Planner
 from gen2balance.pipeline.schedule import likely_shape
 from gen2balance.pipeline.supply import Line, Lot, with_spares
+from gen2balance.pipeline.targets import STEPS, result_in
 from gen2balance.prompts import compose
 from gen2balance.synthesis.recipe import PRESETS
 
@@ -67,7 +67,7 @@ def _cache_gb(planner: Planner, settings: Settings) -> float:
 def _filled_to(planner: Planner, target: int) -> Planner:
     workspace = copy.copy(planner.workspace)
     workspace.settings = planner.settings.changed({"B": target})
-    return Planner(workspace)
+    return Planner(workspace, adopt=False)
 
 
 def largest_fill(planner: Planner, hours: float) -> int:
@@ -110,8 +110,8 @@ def _within(planner: Planner, tables: list[str], hours: float) -> Planner:
 
 def plan(planner: Planner, targets: Sequence[str] = (), hours: float | None = None) -> dict[str, Any]:
     """A target is a table's name, or a table, row or step as Snakemake takes it."""
-    names = [re.sub(r"^(\./)?results/|(\.csv|/metrics\.json|/)$", "", target) for target in targets or ["all"]]
-    tables = [table for name in names for table in (planner.settings.tables if name in STEPS else [name])]
+    names = [result_in(target) or target.removesuffix(".csv").rstrip("/") for target in targets or ["all"]]
+    tables = [table for name in names for table in (planner.settings.tables if name in ("all", *STEPS) else [name])]
     if hours is not None:
         planner = _within(planner, tables, hours)
     settings, (needed, missing) = planner.settings, _missing(planner.lots(tables))

@@ -6,7 +6,6 @@ its graph only when the store lacks something. Jobs on a cluster parse the Snake
 
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -22,6 +21,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from gen2balance.errors import UserError, bullets, explained, note
 from gen2balance.files import remove_older, replace
 from gen2balance.pipeline import gpus
+from gen2balance.pipeline.targets import STEPS, result_in
 
 if TYPE_CHECKING:
     from gen2balance.pipeline.jobs import Job
@@ -183,11 +183,12 @@ class Driver:
         """Plans them now, since Snakemake takes targets in no fixed order. Gives the files that will be rebuilt."""
         targets, files = {os.path.relpath(target) for target in self.workflow.dag_settings.targets}, []
         for target in sorted(targets | set(self.tables(None) if "all" in targets else ())):
-            if target in ("profiles", "prompts", "clips", "models", "scores"):
+            if target in STEPS:
                 getattr(self, target)(None)
-            elif match := re.fullmatch(r"results/([\w-]+)(?:\.csv|/([\w-]+)/metrics\.json)", target):
-                plan = self.row if match[2] else self.leaks if match[1] == "leaks" else self.table
-                files += [target] if plan(SimpleNamespace(table=match[1], row=match[2])) else []
+            elif name := result_in(target):
+                table, _, row = name.partition("/")
+                plan = self.row if row else self.leaks if table == "leaks" else self.table
+                files += [target] if plan(SimpleNamespace(table=table, row=row)) else []
         return files
 
     def start(self) -> None:

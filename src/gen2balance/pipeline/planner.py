@@ -16,8 +16,6 @@ from gen2balance.pipeline.supply import Lot, Supply
 from gen2balance.pipeline.workspace import Workspace
 from gen2balance.synthesis import release
 
-STEPS = ("all", "profiles", "prompts", "clips", "models")
-"""The targets that work toward `tables`."""
 DEFAULT_JOB_MINUTES = 720
 CPU_MODEL_BYTES = 2 * 10**9
 
@@ -43,8 +41,9 @@ class Output:
 
 
 class Planner:
-    def __init__(self, workspace: Workspace, job_minutes: float = DEFAULT_JOB_MINUTES) -> None:
-        sharing.adopt(workspace)
+    def __init__(self, workspace: Workspace, job_minutes: float = DEFAULT_JOB_MINUTES, *, adopt: bool = True) -> None:
+        if adopt:
+            sharing.adopt(workspace)
         self.workspace, self.settings, self.manifest = workspace, workspace.settings, workspace.manifest
         self.board = Board(workspace.store)
         self.supply = Supply(workspace, self.board, job_minutes)
