@@ -38,7 +38,7 @@ def arguments(description: str, runs: int) -> argparse.ArgumentParser:
     parser.add_argument("--runs", type=int, default=runs, help="folds, each with its own seed")
     parser.add_argument("--first", type=int, default=0, help="the first fold's seed")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="on top of the small preset")
-    parser.add_argument("--cache", type=Path, help="a folder in which to keep cached views between calls")
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep views and results between calls")
     return parser
 
 

@@ -1,7 +1,9 @@
 """Row (g) in `cached` mode against `exact` mode, paired over validation folds, with real weights.
 
 The exact arm gives each clip fresh views in every epoch. The folds share those views, which no single run can tell,
-and that spares the trunk all but one run's work. Each --arm is a further cached arm, with other settings.
+and that spares the trunk all but one run's work. But then the luck of one set of views would not average out over the
+folds, so the arms have common random numbers: in stage 1, a clip's nth exact view is augmented as its nth cached one
+is. Each --arm is a further cached arm, with other settings.
 """
 
 import json
@@ -11,15 +13,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from folds import Bench, arguments, interval
 from safetensors.torch import load_file, save
 
 from gen2balance import device
+from gen2balance.features.cache import view_rng
 from gen2balance.features.layout import Example
 from gen2balance.features.thinning import Views
-from gen2balance.files import parse_yaml, replace, seed_of
+from gen2balance.files import digest, parse_yaml, read_json, replace
+from gen2balance.pipeline import keys
 
 
 class SharedExact:
@@ -27,9 +30,10 @@ class SharedExact:
         self.bench, self.examples, self.depth, self.repeats = bench, examples, depth, bench.settings.train.repeats
 
     def fresh(self, clip: Example, epoch: int) -> torch.Tensor:
-        bench, name = self.bench, (clip.uid, self.depth, epoch + 1)
-        if not (file := bench.scratch / f"exact-{self.repeats}" / ".".join(map(str, name))).exists():
-            rngs = np.random.default_rng(seed_of("exact", *name)).spawn(self.repeats)
+        bench, first = self.bench, epoch * self.repeats
+        if not (file := bench.scratch / f"exact-{self.repeats}" / f"{clip.uid}.{self.depth}.{epoch}").exists():
+            name = f"{clip.uid} in stage {self.depth}" if self.depth else clip.uid
+            rngs = [view_rng(name, view) for view in range(first, first + self.repeats)]
             replace(file, save({"tokens": bench.viewer.training_views(clip.path, rngs, same_frames=True).half()}))
         return load_file(file, str(bench.where))["tokens"]
 
@@ -72,8 +76,16 @@ def main() -> None:
 
 
 def compare(arms, fold, seeds: Sequence[int]) -> dict:
+    def scores(name: str, seed: int) -> dict[str, float]:
+        bench, source = arms[name]
+        drawn = fold(bench, seed)
+        key = digest([name, repr(drawn), bench.settings.model_dump(), keys.code("training"), keys.code("evaluation")])
+        if not (file := bench.scratch / "runs" / key).exists():
+            replace(file, json.dumps(bench.run(drawn, source=source)))
+        return read_json(file)
+
     def run(seed: int) -> dict[str, dict[str, float]]:
-        found = {name: bench.run(fold(bench, seed), source=source) for name, (bench, source) in arms.items()}
+        found = {name: scores(name, seed) for name in arms}
         print(seed, json.dumps(found), file=sys.stderr, flush=True)
         return found
 

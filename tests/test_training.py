@@ -15,7 +15,6 @@ from gen2balance.features.layout import Example, view_bytes
 from gen2balance.features.shape import Shape, shape_of
 from gen2balance.features.thinning import Thinner
 from gen2balance.features.viewer import Viewer
-from gen2balance.files import seed_of
 from gen2balance.training import loop
 from gen2balance.training.methods import METHODS, scheduled
 
@@ -237,7 +236,7 @@ def test_a_cached_view_has_the_mean_and_the_features_of_the_whole_view(videos, t
     random_models.backbone(kind, tmp_path / kind)
     setup = Rig(tmp_path / kind, videos, tmp_path, where, train__precision="fp32")
     clip, top = setup.train[3], setup.top()
-    whole = setup.viewer.training_views(clip.path, [np.random.default_rng(seed_of(clip.uid, n)) for n in range(2)])
+    whole = setup.viewer.training_views(clip.path, [cache.view_rng(clip.uid, n) for n in range(2)])
     [views] = setup.source(setup.train).batches([np.array([3])], 0, np.random.default_rng(0))
     assert views.tokens.shape[2] == round(whole.shape[2] / 4)
     assert (views.tokens.mean(2) - whole.mean(2)).norm() < 0.01 * whole.mean(2).norm()

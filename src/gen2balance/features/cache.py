@@ -20,6 +20,10 @@ from gen2balance.features.thinning import Thinner, Views
 from gen2balance.files import replace, seed_of
 
 
+def view_rng(uid: str, view: int) -> np.random.Generator:
+    return np.random.default_rng(seed_of(uid, view))
+
+
 def pack(tokens: Tensor, positions: Tensor, correction: Tensor) -> np.ndarray:
     """Thinned views to (views, bytes).
 
@@ -50,8 +54,7 @@ class TokenCache:
     def _make(self, example: Example, views: Sequence[int]) -> np.ndarray:
         with self._opening:
             self._thinner = self._thinner or [self._open_thinner()]
-        rngs = [np.random.default_rng(seed_of(example.uid, view)) for view in views]
-        rows = pack(*self._thinner[0].views(example.path, rngs, self.kept))
+        rows = pack(*self._thinner[0].views(example.path, [view_rng(example.uid, view) for view in views], self.kept))
         for view, row in zip(views, rows, strict=True):
             data = row.tobytes()
             replace(Path(self.layout.path(example.uid, view)), data + zlib.crc32(data).to_bytes(CHECKSUM_BYTES))
