@@ -85,7 +85,7 @@ train:
 cache:
   class_views: 1024                   # Views that a class's clips share, so rare clips get many.
   min_views: 2                        # For each clip.
-  max_views: 40
+  max_views: 32
   tokens: 0.125                       # Share of a view's tokens that is stored and trained on.
   disk_gb: 100                        # A row whose views need more stops before it starts.
   memory_gb: 2                        # On a CPU, views that fit in this stay in memory. A GPU gives half of its own.

@@ -112,7 +112,7 @@ class Train(Section):
 class Cache(Section):
     class_views: Count = doc(1024, "Views that a class's clips share, so rare clips get many.")
     min_views: Count = doc(2, "For each clip.")
-    max_views: Annotated[int, Field(ge=1, le=256)] = 40
+    max_views: Annotated[int, Field(ge=1, le=256)] = 32
     tokens: Annotated[float, Field(gt=0, le=1)] = doc(0.125, "Share of a view's tokens that is stored and trained on.")
     disk_gb: Positive = doc(100, "A row whose views need more stops before it starts.")
     memory_gb: Amount = doc(2, "On a CPU, views that fit in this stay in memory. A GPU gives half of its own.")
