@@ -67,8 +67,14 @@ def test_a_plan_is_for_its_own_target_and_hours(tmp_path):
     assert study["gpu_hours"] <= 100 < cost.plan(space.planner(), ["table6"])["gpu_hours"]
     with pytest.raises(UserError, match="No B fits scaling"):
         cost.plan(planner, ["scaling"], hours=100)
-    targets = ("results/table5/a/metrics.json", "./results/table5/g/", "clips", "scores")
-    assert [cost.plan(planner, [target])["clips_needed"] for target in targets] == [0, *[22_473] * 3]
+    targets = (
+        "results/table5/a/metrics.json",
+        "results/table5/g/metrics.json",
+        "./results/table5/g/",
+        "clips",
+        "scores",
+    )
+    assert [cost.plan(planner, [target])["clips_needed"] for target in targets] == [0, *[22_473] * 4]
 
 
 def test_archives_that_share_names_import_in_any_order_and_stay_inside_the_store(tmp_path):

@@ -239,6 +239,7 @@ def test_a_cached_view_has_the_mean_and_the_features_of_the_whole_view(videos, t
     whole = setup.viewer.training_views(clip.path, [cache.view_rng(clip.uid, n) for n in range(2)])
     [views] = setup.source(setup.train).batches([np.array([3])], 0, np.random.default_rng(0))
     assert views.tokens.shape[2] == round(whole.shape[2] / 4)
+    assert all(len(set(group)) == len(group) for group in views.positions.flatten(0, 1).tolist())
     assert (views.tokens.mean(2) - whole.mean(2)).norm() < 0.01 * whole.mean(2).norm()
     corrected, plain = (
         (some.features(top) - top.features(whole)).norm() for some in (views, views._replace(correction=None))
