@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: install test lint demo lock
+.PHONY: install test lint demo lock keys
 
 install: .venv/installed
 
@@ -33,3 +33,7 @@ demo: install
 # Versions only. As constraints they install nothing by themselves, so one file serves every platform.
 lock:
 	.venv/bin/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools > requirements.lock
+
+# Declares that the present code gives the released numbers: see docs/extending.md.
+keys: install
+	.venv/bin/python -m gen2balance.planning.code

@@ -6,8 +6,8 @@ stages:
     cmd: gen2balance survey
     always_changed: true
     outs:
-      - data/inputs/clips.json: {cache: false}
-      - data/inputs/models.json: {cache: false}
+      - data/inputs/clips.json: {cache: false, persist: true}
+      - data/inputs/models.json: {cache: false, persist: true}
       - data/manifest.json: {cache: false, persist: true}
   clips:
     cmd:

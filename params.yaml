@@ -1,6 +1,6 @@
 B: 330                                # Clips that a class is filled to. null means the largest class.
 seeds: [0]                            # Training seeds. Tables show the mean and spread.
-tables: ["table5"]                    # What `dvc repro` and `dvc exp run` build.
+tables: [table5]                      # What `dvc repro` and `dvc exp run` build.
 max_gpu_hours: 12000                  # A run that would generate for longer stops and shows its plan.
 executor: local                       # How DVC's stages run Snakemake: local or slurm.
 store: null                           # Where prompts, clips and checkpoints live. null means inside the git directory.
@@ -20,22 +20,24 @@ dataset:
   seed: 0                             # Seeds the splits above.
 
 prompts:
-  writer: gemini                      # gemini, openai, local or template.
+  writer: gemini                      # gemini, openai, local, template, or your own as FILE.py:NAME.
+  options: {}                         # Keyword arguments for your own writer.
   model: gemini-3.8-flash             # The writer's model. Changing it keeps the prompts already written.
   tier: exemplars                     # naive, diversity, profile or exemplars.
   send_videos: true                   # Whether five training clips a class may leave this machine.
-  label: ""                           # A new label starts new prompts, and so new clips.
+  label: ''                           # A new label starts new prompts, and so new clips.
   base_url: null                      # The server of the openai writer, or a proxy for Gemini.
   concurrency: 16                     # Requests in flight.
   requests_per_minute: 900            # The writer's rate limit.
   timeout: 300                        # Seconds to wait for a reply.
 
 generator:
-  backend: diffusers                  # diffusers, stills, pool or sketch.
-  model: Wan-AI/Wan2.1-T2V-14B-Diffusers  # A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.
+  backend: diffusers                  # diffusers, stills, pool, sketch, or your own as FILE.py:NAME.
+  options: {}                         # Keyword arguments for your own generator.
+  model: Wan-AI/Wan2.1-T2V-14B-Diffusers # A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.
   preset: paper                       # paper, fast or 24gb.
   pool: null                          # A folder of class folders, for the pool backend.
-  label: ""                           # A new label starts new clips from the same prompts.
+  label: ''                           # A new label starts new clips from the same prompts.
   seed: 0                             # Mixed into the seed of each clip not yet made.
   width: null                         # null, here and below, takes the preset's value.
   height: null
@@ -96,7 +98,7 @@ evaluation:
 
 scoring:
   image_model: facebook/dinov2-small  # Compares clips with clips, for the filter and the leak check.
-  text_model: google/siglip-base-patch16-224  # SigLIP, CLIP or X-CLIP. Compares clips with class names.
+  text_model: google/siglip-base-patch16-224 # SigLIP, CLIP or X-CLIP. Compares clips with class names.
   i3d: null                           # The I3D TorchScript file, for FVD.
   i3d_sha256: null                    # Its hash. The file holds code, and runs only if this matches.
   viclip: null                        # A ViCLIP model folder, for the ViCLIP score.
@@ -106,16 +108,21 @@ filter:
   action: none                        # What to do with poor generated clips.
   threshold: 0.1                      # A clip is poor if its quality is below this.
   refill: 0                           # Share of extra clips to make, to stand in for those dropped.
-  text_weight: 0                      # The say of scoring.text_model in quality; the real clips have the rest.
+  text_weight: 0                      # Weight of the class name in quality. The rest goes to likeness to real clips.
 
 studies:
   classes: 10                         # Classes of table6, writers and presets: their names, or how many.
-  scaling: [0, 50, 100, 200, 330, 500, 750, 990]  # Values of B in the scaling table.
-  presets: ["paper", "fast"]          # Rows of the presets table.
+  scaling: [0, 50, 100, 200, 330, 500, 750, 990] # Values of B in the scaling table.
+  presets: [paper, fast]              # Rows of the presets table.
   stills_model: Qwen/Qwen-Image       # The text-to-image model of table4.
   held_back: 5                        # Generated clips a class that the forgetting table tests on.
-  writers: {"template": {"writer": "template"}}  # Further rows of the writers table: name, then `prompts` keys.
-  backbones: {"vjepa2": {"model": "facebook/vjepa2-vitl-fpc64-256", "size": 256}}  # Further rows of the backbones table: name, then `backbone` keys.
+  writers:                            # Further rows of the writers table: name, then `prompts` keys.
+    template:
+      writer: template
+  backbones:                          # Further rows of the backbones table: name, then `backbone` keys.
+    vjepa2:
+      model: facebook/vjepa2-vitl-fpc64-256
+      size: 256
 
 methods: {}                           # Your own methods: name, then `stages`.
 rows: {}                              # Your own rows: table, row, then `method` and `set`.

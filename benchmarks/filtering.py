@@ -13,15 +13,15 @@ from pathlib import Path
 import numpy as np
 from folds import Bench, Fold, arguments
 
-from gen2balance import device, hub
+from gen2balance import hardware, hub
 from gen2balance.config import Filter, Scoring
 from gen2balance.data.listing import read_folder
 from gen2balance.features.layout import Example
 from gen2balance.files import file_hash
-from gen2balance.scoring import measures
-from gen2balance.scoring.scorer import Scorer
+from gen2balance.scoring import measures, questions
+from gen2balance.scoring.embeddings import Embeddings
+from gen2balance.scoring.encoders import ImageModel
 from gen2balance.scoring.selection import select
-from gen2balance.store import Store
 
 NOISE = 0.3
 
@@ -54,15 +54,15 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         scratch = args.cache or Path(scratch)
-        hub.locate(Scoring().image_model, download=True)
+        model = hub.locate(Scoring().image_model, download=True)
         classes = sorted({entry.label for entry in read_folder(args.data / ("real" if args.swapped else "train"))})
-        scorer = Scorer(Scoring(), classes, Store(scratch), {"image_model": "image"})
+        images = Embeddings(lambda: ImageModel(model, "auto"), scratch / "vectors")
         if args.swapped:
             files = (
                 [str(args.data / kind / e.path) for e in read_folder(args.data / kind)]
                 for kind in ("generated", "real")
             )
-            vectors = (scorer.vectors("image_model", [Example(file_hash(f), f, 0) for f in kind]) for kind in files)
+            vectors = (images.clips([Example(file_hash(f), f, 0) for f in kind]) for kind in files)
             print(json.dumps({"auroc": round(swapped_auroc(*vectors), 4)}))
             return
         bench = Bench(args.data, args.set, scratch)
@@ -71,14 +71,14 @@ def main() -> None:
         ]
         found = {}
         for pool, folds in (("clean", clean), ("noisy", [mislabelled(fold) for fold in clean])):
-            scores = [scorer.quality(fold.added, fold.real, 0) for fold in folds]
+            scores = [questions.quality(images, len(classes), fold.added, fold.real) for fold in folds]
             for threshold in (None, *args.thresholds):
                 settings = Filter(action="drop", threshold=threshold) if threshold else Filter()
                 kept = [
-                    select(f.added, [len(f.added)] * len(classes), s, (), settings)[0]
+                    select(f.added, dict.fromkeys(range(len(classes)), len(f.added)), s, (), settings)[0]
                     for f, s in zip(folds, scores, strict=True)
                 ]
-                runs = device.ahead(
+                runs = hardware.prefetch_map(
                     bench.run, [replace(fold, added=added) for fold, added in zip(folds, kept, strict=True)]
                 )
                 found[f"{pool}, {threshold or 'unfiltered'}"] = {

@@ -11,23 +11,24 @@ from pathlib import Path
 
 import numpy as np
 
-from gen2balance import device, hub
+from gen2balance import hardware, hub
 from gen2balance.config import Settings
 from gen2balance.data import listing, splits
 from gen2balance.data.groups import groups
 from gen2balance.evaluation import accuracy
-from gen2balance.evaluation.predict import Judge, probabilities
+from gen2balance.evaluation.predict import AdjustedClassifier, probabilities
 from gen2balance.features import sources, weights
+from gen2balance.features.backbones import read_config
 from gen2balance.features.cache import TokenCache
+from gen2balance.features.extractor import FeatureExtractor
 from gen2balance.features.layout import Example, views_for
-from gen2balance.features.shape import shape_of
-from gen2balance.features.thinning import Thinner
-from gen2balance.features.viewer import Viewer
-from gen2balance.files import digest, file_hash
-from gen2balance.pipeline import keys
-from gen2balance.pipeline.create import settings_for
+from gen2balance.features.token_sampler import TokenSampler
+from gen2balance.files import file_hash
+from gen2balance.names import digest
+from gen2balance.planning.code import Code
 from gen2balance.training import loop
 from gen2balance.training.methods import METHODS, scheduled
+from gen2balance.workspace.create import settings_for
 
 HELD_OUT = 0.25
 
@@ -53,13 +54,13 @@ class Fold:
 
 class Bench:
     def __init__(self, data: Path, assignments: Sequence[str], scratch: Path) -> None:
-        device.one_thread_each()
+        hardware.one_thread_each()
         self.data = data
         self.settings: Settings = settings_for(scratch, "small", ["B=20", *assignments])
-        self.where, self.folder = device.best(), hub.locate(self.settings.backbone.model, download=True)
-        self.shape = shape_of(self.folder, self.settings.backbone)
-        self.viewer = Viewer(weights.load_trunk(self.folder, self.shape), self.settings, self.where)
-        self.thinner = Thinner(self.viewer, weights.load_top(self.folder, self.shape, 1))
+        self.device, self.folder = hardware.best_device(), hub.locate(self.settings.backbone.model, download=True)
+        self.config = read_config(self.folder, self.settings.backbone)
+        self.extractor = FeatureExtractor(weights.load_trunk(self.folder, self.config), self.settings, self.device)
+        self.token_sampler = TokenSampler(self.extractor, weights.load_top(self.folder, self.config, 1))
         found = {part: listing.read_folder(data / part) for part in ("train", "pool")}
         self.entries = [
             e._replace(path=str(data / part / e.path), source=e.source or e.path) for part in found for e in found[part]
@@ -67,8 +68,8 @@ class Bench:
         self.profile = Counter(entry.label for entry in found["train"])
         self.classes = sorted(self.profile)
         seen = {"backbone": True, "video": True, "augment": True, "train": {"drop_path", "precision"}}
-        self.scratch = scratch / digest([keys.code("tokens"), self.settings.model_dump(include=seen)])
-        self.viewer.scoring_views = cache(self.viewer.scoring_views)
+        self.scratch = scratch / digest([Code().tokens(self.settings), self.settings.model_dump(include=seen)])
+        self.extractor.scoring_views = cache(self.extractor.scoring_views)
 
     def variant(self, overrides: dict) -> "Bench":
         """The same trunk and augmentation, with other settings of the cache or the loop."""
@@ -107,19 +108,19 @@ class Bench:
 
     def cached(self, examples: Sequence[Example], depth: int) -> sources.Source:
         settings = self.settings.cache
-        tokens = TokenCache(self.scratch / str(settings.tokens), self.shape, settings, lambda: self.thinner)
-        return sources.Cached(tokens, examples, self.settings.train.repeats, self.where)
+        tokens = TokenCache(self.scratch / str(settings.tokens), self.config, settings, lambda: self.token_sampler)
+        return sources.Cached(tokens, examples, self.settings.train.repeats, self.device)
 
     def run(self, fold: Fold, name: str = "gen2balance", source=None) -> dict[str, float]:
         """Accuracy on the held-out clips, overall and by group."""
-        top = weights.load_top(self.folder, self.shape, len(self.classes)).to(self.where)
+        top = weights.load_top(self.folder, self.config, len(self.classes)).to(self.device)
         method = (METHODS | self.settings.methods)[name]
         for depth, stage in enumerate(method.stages):
             examples = {"real": fold.real, "filled": fold.real + fold.added, "generated": fold.added}[stage.data]
-            lesson = loop.Lesson(scheduled(stage, self.settings.train), examples, fold.counts, fold.seed, depth)
-            loop.run(top, (source or self.cached)(examples, depth), lesson, self.settings.train)
-        judge = Judge(top, fold.counts, method.adjust, method.tau)
-        right = [int(probabilities(self.viewer, [judge], e.path).argmax()) == e.label for e in fold.held]
+            inputs = loop.StageInputs(scheduled(stage, self.settings.train), examples, fold.counts, fold.seed, depth)
+            loop.run(top, (source or self.cached)(examples, depth), inputs, self.settings.train)
+        classifier = AdjustedClassifier(top, fold.counts, method.adjust, method.tau)
+        right = [int(probabilities(self.extractor, [classifier], e.path).argmax()) == e.label for e in fold.held]
         per_class = accuracy.per_class([self.classes[e.label] for e in fold.held], right)
         return {group: v for group, v in accuracy.by_group(per_class, groups(self.profile)).items() if v is not None}
 

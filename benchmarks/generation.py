@@ -17,7 +17,7 @@ from pathlib import Path
 import random_models
 import torch
 
-from gen2balance import device, video
+from gen2balance import hardware, video
 from gen2balance.synthesis.recipe import PRESETS, Recipe
 from gen2balance.synthesis.wan import Wan
 
@@ -45,9 +45,9 @@ class Arm:
 
     def __init__(self, name: str, recipe: Recipe, steps: int, folder: Path) -> None:
         self.recipe, self.steps, self.folder, self.marks, self.runs = recipe, min(steps, recipe.steps), folder, {}, []
-        where = device.best()
-        gpu, short = where.type == "cuda", replace(recipe, steps=self.steps)
-        with where:
+        device = hardware.best_device()
+        gpu, short = device.type == "cuda", replace(recipe, steps=self.steps)
+        with device:
             self.pipeline = random_models.wan(**FULL if gpu else SMALL, dtype=torch.bfloat16 if gpu else torch.float32)
         self.pipeline.set_progress_bar_config(disable=True)
         self.renderer = None
@@ -57,7 +57,7 @@ class Arm:
                 random_models.lora(self.pipeline.transformer, lora)
             if name == "24gb":
                 self.pipeline.to("cpu")
-            self.renderer = Wan(self.pipeline, short, 16, where).prepared([PROMPT], lora, folder / "compiled")
+            self.renderer = Wan(self.pipeline, short, 16, device).prepared([PROMPT], lora, folder / "compiled")
         for owner, method in ((self.pipeline, "prepare_latents"), (self.pipeline.vae, "decode")):
             setattr(owner, method, self._marked(method, getattr(owner, method)))
 

@@ -10,7 +10,7 @@ from random_models import backbone
 from timing import timed
 
 from gen2balance import video
-from gen2balance.pipeline import create
+from gen2balance.workspace import create
 
 CLASS_SIZE = 1000
 """The same at every size, so that a clip has as many cached views."""

@@ -17,12 +17,13 @@ import torch
 from folds import Bench, arguments, interval
 from safetensors.torch import load_file, save
 
-from gen2balance import device
+from gen2balance import hardware
 from gen2balance.features.cache import view_rng
 from gen2balance.features.layout import Example
-from gen2balance.features.thinning import Views
-from gen2balance.files import digest, parse_yaml, read_json, replace
-from gen2balance.pipeline import keys
+from gen2balance.features.token_sampler import TokenBatch
+from gen2balance.files import file_hash, parse_yaml, read_json, replace
+from gen2balance.names import digest
+from gen2balance.planning.code import Code
 
 
 class SharedExact:
@@ -34,12 +35,12 @@ class SharedExact:
         if not (file := bench.scratch / f"exact-{self.repeats}" / f"{clip.uid}.{self.depth}.{epoch}").exists():
             name = f"{clip.uid} in stage {self.depth}" if self.depth else clip.uid
             rngs = [view_rng(name, view) for view in range(first, first + self.repeats)]
-            replace(file, save({"tokens": bench.viewer.training_views(clip.path, rngs, same_frames=True).half()}))
-        return load_file(file, str(bench.where))["tokens"]
+            replace(file, save({"tokens": bench.extractor.training_views(clip.path, rngs, same_frames=True).half()}))
+        return load_file(file, str(bench.device))["tokens"]
 
     def batches(self, batches, epoch, rng):
         for batch in batches:
-            yield Views(torch.cat([self.fresh(self.examples[n], epoch) for n in batch]).float())
+            yield TokenBatch(torch.cat([self.fresh(self.examples[n], epoch) for n in batch]).float())
 
 
 class Jittered:
@@ -76,10 +77,13 @@ def main() -> None:
 
 
 def compare(arms, fold, seeds: Sequence[int]) -> dict:
+    scripts = [file_hash(Path(__file__).with_name(name)) for name in ("parity.py", "folds.py")]
+    code = digest([Code().everything(), scripts])
+
     def scores(name: str, seed: int) -> dict[str, float]:
         bench, source = arms[name]
         drawn = fold(bench, seed)
-        key = digest([name, repr(drawn), bench.settings.model_dump(), keys.code("training"), keys.code("evaluation")])
+        key = digest([name, repr(drawn), bench.settings.model_dump(), code])
         if not (file := bench.scratch / "runs" / key).exists():
             replace(file, json.dumps(bench.run(drawn, source=source)))
         return read_json(file)
@@ -89,7 +93,7 @@ def compare(arms, fold, seeds: Sequence[int]) -> dict:
         print(seed, json.dumps(found), file=sys.stderr, flush=True)
         return found
 
-    runs = list(device.ahead(run, seeds))
+    runs = list(hardware.prefetch_map(run, seeds))
     return {
         name: {
             group: {

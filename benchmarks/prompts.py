@@ -8,8 +8,9 @@ from pathlib import Path
 import mocks
 from timing import timed
 
-from gen2balance.pipeline import create, sharing
-from gen2balance.pipeline.workspace import Workspace
+from gen2balance.prompts.log import prompt_logs
+from gen2balance.workspace import create
+from gen2balance.workspace.folder import Workspace
 
 
 def main() -> None:
@@ -17,7 +18,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, mocks.Service(latency=1.0) as service:
         create.create(Path(folder), "k100-lt", ["B=990", "prompts.tier=profile", f"prompts.base_url={service.url}"])
         found = timed("snakemake prompts", Path(folder))
-        texts = [[prompt["text"] for prompt in book.prompts()] for book in sharing.books(Workspace(folder).store)]
+        texts = [
+            [prompt["text"] for prompt in prompt_log.prompts()] for prompt_log in prompt_logs(Workspace(folder).store)
+        ]
     counts = {"prompts": sum(map(len, texts)), "distinct": sum(len(set(own)) for own in texts)}
     print(json.dumps(found | counts | {"requests": len(service.requests)}))
 

@@ -11,9 +11,10 @@ from timing import timed
 
 from gen2balance.data import benchmarks
 from gen2balance.data.listing import GENERATED
-from gen2balance.pipeline import create, sharing
-from gen2balance.pipeline.planner import Planner
-from gen2balance.pipeline.workspace import Workspace
+from gen2balance.pipeline import gpus
+from gen2balance.planning.experiments import Experiments
+from gen2balance.workspace import create, ledger, params
+from gen2balance.workspace.folder import Workspace
 
 RELEASE = 140_000
 
@@ -57,15 +58,15 @@ def main() -> None:
         found["dvc push"] = timed("git add -A && git commit -qm clips && dvc push", space)
         found["dvc pull"] = timed("git clone -q workspace clone && cd clone && dvc pull clips", scratch)
         found["verify the clone"] = timed("gen2balance verify", clone, "intact")
-        planner = Planner(Workspace(clone))
-        used = {clip for lot in planner.lots() for clip in lot.ids}
+        experiments = Experiments(Workspace(clone), gpus.machine(on_cluster=False))
+        used = {clip for selection in experiments.listed_clips() for clip in selection.ids}
         found["the clone"] = {
-            "clips": sum(sharing.held(planner.workspace.store)["clips"].values()),
+            "clips": sum(ledger.held(experiments.workspace.store)["clips"].values()),
             "used at B=330": len(used),
             "not in both that and the split file": len(used ^ listed_at_330(annotations)),
         }
         for target in (331, 990):
-            (clone / "params.yaml").write_text(create.render(planner.settings.changed({"B": target})))
+            (clone / "params.yaml").write_text(params.render(experiments.settings.changed({"B": target})))
             found[f"B={target}"] = timed("snakemake clips", clone, "Nothing to be done")
     print(json.dumps(found, indent=1))
 

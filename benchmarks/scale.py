@@ -15,27 +15,29 @@ from timing import timed
 
 from gen2balance import video
 from gen2balance.files import link
-from gen2balance.pipeline import create
-from gen2balance.pipeline.planner import Planner
-from gen2balance.pipeline.workspace import Workspace
+from gen2balance.pipeline import gpus
+from gen2balance.planning.experiments import Experiments
+from gen2balance.workspace import create
+from gen2balance.workspace.folder import Workspace
 
 CLASSES = 223
 
 
-def stand_in(planner: Planner) -> None:
-    store, first = planner.workspace.store, planner.experiment("table5", "a").tests[0]
-    for lot in planner.lots():
-        shelf, records = lot.line.shelf, []
-        shelf.folder.mkdir(parents=True)
-        for clip, prompt in zip(lot.ids, lot.line.book.prompts(), strict=True):
-            shelf.path(clip).write_bytes(data := f"{shelf}/{clip}".encode())
-            described = {"prompt": prompt["text"], "settings": lot.line.recipe.identity()}
+def stand_in(experiments: Experiments) -> None:
+    store, first = experiments.workspace.store, experiments.experiment("table5", "a").runs[0]
+    for selection in dict.fromkeys(experiments.listed_clips()):
+        clip_dir, records = selection.source.clip_dir, []
+        clip_dir.folder.mkdir(parents=True)
+        settings = selection.source.collection.recipe.identity()
+        for clip, prompt in zip(selection.ids, selection.source.prompt_log.prompts(), strict=True):
+            clip_dir.path(clip).write_bytes(data := f"{clip_dir}/{clip}".encode())
+            described = {"prompt": prompt["text"], "settings": settings}
             records.append({"id": clip, "sha256": hashlib.sha256(data).hexdigest(), "time": 0, **described})
-        shelf.put_records(records)
-    for experiment in planner.experiments("table5"):
-        for test in experiment.tests:
-            link(store.checkpoint(first.run.key), store.checkpoint(test.run.key))
-            link(store.result(first.key), store.result(test.key))
+        clip_dir.put_records(records)
+    for experiment in experiments.of_table("table5"):
+        for run in experiment.runs:
+            link(store.checkpoint(first.stages[-1].key), store.checkpoint(run.stages[-1].key))
+            link(store.result(first.test_key), store.result(run.test_key))
 
 
 def measure(clips: int, scratch: Path) -> dict[str, dict[str, float]]:
@@ -52,7 +54,7 @@ def measure(clips: int, scratch: Path) -> dict[str, dict[str, float]]:
     found["plan"] = timed("gen2balance plan", space)
     found["dry run, all to do"] = timed("snakemake -n --profile slurm results/table5.csv", space, "generate")
     timed("snakemake prompts results/table5/a/metrics.json", space)
-    stand_in(Planner(Workspace(space)))
+    stand_in(Experiments(Workspace(space), gpus.machine(on_cluster=False)))
     found["first dvc repro"] = timed("dvc repro && git add -A && git commit -qm clips", space)
     found["dry run, nothing to do"] = timed("snakemake -n results/table5.csv", space, "Nothing to be done")
     found["dvc exp run, nothing new"] = timed("dvc exp run", space, "skipping")

@@ -7,17 +7,22 @@ import re
 import shutil
 import signal
 import subprocess
+import tarfile
+import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gen2balance import config, video
-from gen2balance.files import seed_of
-from gen2balance.pipeline import create
-from gen2balance.pipeline.planner import Planner
-from gen2balance.pipeline.workspace import Workspace
+from gen2balance.names import seed_of
+from gen2balance.pipeline import gpus, worker
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.plan import make_plan
+from gen2balance.store import Store
 from gen2balance.synthesis.figures import Look, draw
+from gen2balance.workspace import create, links, params
+from gen2balance.workspace.folder import Workspace
 
 AWKWARD_NAME = '=<b>kick</b> (it\'s "$HOME") {x} 踢'.replace("/", "|")
 COUNTS = {"running": 5, "waving": 2, AWKWARD_NAME: 1}
@@ -77,7 +82,7 @@ class Lab:
 
     def set(self, overrides):
         path = self.root / "params.yaml"
-        path.write_text(create.render(config.load(path).changed(overrides)))
+        path.write_text(params.render(config.load(path).changed(overrides)))
 
     def commit(self):
         self.run("git add -A && git commit -q --allow-empty -m step")
@@ -115,8 +120,40 @@ class Lab:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-    def planner(self):
-        return Planner(Workspace(self.root))
+    def experiments(self):
+        workspace = Workspace(self.root)
+        return Experiments(workspace, gpus.machine_for(workspace.settings))
+
+    def plan(self, *targets):
+        return make_plan(self.experiments(), targets or ["results/quick.csv"])
+
+    def build(self, *targets):
+        """Runs the planned jobs in this process, which spares each the start of torch. Other tests cover Snakemake."""
+        plan, store = self.plan(*targets), Workspace(self.root).store
+        assert plan.blockers == []
+        with tempfile.TemporaryDirectory() as folder:
+            for job in plan.graph.jobs.values():
+                (file := Path(folder, "order.json")).write_text(worker.Order(job, store, [], None).to_json())
+                worker.carry_out(worker.Order.read(file))
+        links.publish(Workspace(self.root))
+
+    def stages(self, table, row):
+        """The jobs that train a row's first seed."""
+        return self.experiments().experiment(table, row).runs[0].stages
+
+    def examples(self, job):
+        return job.clips.examples(Store(self.store))
+
+    def files(self, *skipped):
+        """Every file outside git's and Snakemake's own folders, and the store, with its bytes and its time."""
+        paths = [path for path in self.root.rglob("*") if not path.is_relative_to(self.root / ".git")]
+        paths += self.store.rglob("*")
+        skipped = (".snakemake", "files.json", *skipped)
+        return {
+            path: (path.read_bytes(), path.stat().st_mtime_ns)
+            for path in paths
+            if path.is_file() and not any(part in str(path) for part in skipped)
+        }
 
     def table(self, name="quick"):
         with open(self.root / "results" / f"{name}.csv", newline="") as file:
@@ -128,10 +165,10 @@ class Lab:
     def made(self):
         """Every clip and page of prompts, with its time of making: a second making would show, even of equal bytes."""
         times = {
-            str(shelf): {clip: [r["time"] for r in records] for clip, records in shelf.records().items()}
-            for shelf in Workspace(self.root).store.shelves()
+            str(clip_dir): {clip: [r["time"] for r in records] for clip, records in clip_dir.records().items()}
+            for clip_dir in Workspace(self.root).store.clip_dirs()
         }
-        assert all(len(made) == 1 for shelf in times.values() for made in shelf.values()), "a clip was made twice"
+        assert all(len(made) == 1 for clip_dir in times.values() for made in clip_dir.values()), "a clip was made twice"
         clips = {
             name: (data, times[name.split("/", 1)[1].rpartition("/")[0]][Path(name).stem])
             for name, data in self.clips().items()
@@ -149,3 +186,26 @@ class Lab:
         assert sum(name.endswith(".mp4") for name in after.keys() - before.keys()) == new_clips
         assert new_clips or after == before
         return after
+
+
+class EditedPackage:
+    """A copy of the package, as a researcher or a later release would have it. Start a command with `prefix`."""
+
+    def __init__(self, folder):
+        ignored = shutil.ignore_patterns("__pycache__")
+        self.folder = shutil.copytree(Path(config.__file__).parent, folder / "edited/gen2balance", ignore=ignored)
+        self.prefix = f"PYTHONPATH={self.folder.parent}"
+
+    def edit(self, file, old, new):
+        text = (self.folder / file).read_text()
+        assert old in text
+        (self.folder / file).write_text(text.replace(old, new))
+
+
+def released_workspace(folder, version=1):
+    """The workspace of tests/released, beside its videos, its models and an export."""
+    with tarfile.open(Path(__file__).with_name("released") / f"format-{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="tar")
+    space = Lab(folder / "workspace")
+    space.run("git config user.name test && git config user.email test@localhost")
+    return space

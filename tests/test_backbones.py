@@ -8,13 +8,13 @@ from safetensors.torch import load_file, save_file
 from gen2balance.config import Backbone
 from gen2balance.errors import UserError
 from gen2balance.features import weights
-from gen2balance.features.shape import Shape, shape_of
-from gen2balance.features.vit import Top, Trunk, path_scales
+from gen2balance.features.backbones import BackboneConfig, read_config
+from gen2balance.features.vit import Top, Trunk, drop_path_mask
 
 
 def ours(folder, frames=4, size=32, **options):
-    shape = shape_of(folder, Backbone(frames=frames, size=size))
-    return weights.load_trunk(folder, shape), weights.load_top(folder, shape, 2, **options)
+    config = read_config(folder, Backbone(frames=frames, size=size))
+    return weights.load_trunk(folder, config), weights.load_top(folder, config, 2, **options)
 
 
 def pixels(frames=4, size=32):
@@ -105,11 +105,13 @@ def test_a_shape_that_cannot_work_is_refused(videomae):
 
 def test_the_papers_parameter_counts():
     with torch.device("meta"):
-        trunk, top = (sum(p.numel() for p in part.parameters()) for part in (Trunk(Shape()), Top(Shape(), 100)))
+        trunk, top = (
+            sum(p.numel() for p in part.parameters()) for part in (Trunk(BackboneConfig()), Top(BackboneConfig(), 100))
+        )
     assert (top, trunk + top) == (7_165_540, 86_304_100)
 
 
 def test_drop_path_rises_with_depth_and_keeps_the_mean():
-    scales = path_scales(np.random.default_rng(0), 20_000, Shape(), 0.1)
-    torch.testing.assert_close((scales == 0).float().mean((1, 2)), torch.linspace(0, 0.1, 12), atol=0.005, rtol=0)
-    assert scales.mean() == pytest.approx(1, abs=0.002)
+    drop_path = drop_path_mask(np.random.default_rng(0), 20_000, BackboneConfig(), 0.1)
+    torch.testing.assert_close((drop_path == 0).float().mean((1, 2)), torch.linspace(0, 0.1, 12), atol=0.005, rtol=0)
+    assert drop_path.mean() == pytest.approx(1, abs=0.002)

@@ -1,16 +1,23 @@
+import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from gen2balance import config
 from gen2balance.errors import UserError
-from gen2balance.files import identity, parse_yaml, slug
-from gen2balance.pipeline import create
-from gen2balance.pipeline.workspace import Workspace
+from gen2balance.files import parse_yaml
+from gen2balance.names import identity, slug
+from gen2balance.workspace import create, params, presets
+from gen2balance.workspace.folder import Workspace
 
 ROOT = Path(__file__).parent.parent
 
@@ -65,14 +72,14 @@ def test_init_reads_paths_from_where_it_was_typed(tmp_path, monkeypatch):
         create.create(Path("w"), "small")
 
 
-@pytest.mark.parametrize("preset", [None, *create.PRESETS])
+@pytest.mark.parametrize("preset", [None, *presets.PRESETS])
 def test_a_preset_reads_back(preset):
     settings = create.settings_for(Path("/w"), preset, [])
-    assert read(create.render(settings)) == settings
+    assert read(params.render(settings)) == settings
 
 
 def test_the_repository_is_the_papers_workspace():
-    assert (ROOT / "params.yaml").read_text() == create.render(create.settings_for(ROOT, "k100-lt", []))
+    assert (ROOT / "params.yaml").read_text() == params.render(create.settings_for(ROOT, "k100-lt", []))
     assert all((ROOT / name).read_text() == text for name, text in create.FILES.items() if name != ".gitignore")
 
 
@@ -88,12 +95,32 @@ def test_slugs_are_stable():
 
 
 def test_planning_imports_nothing_heavy():
-    code = "import sys, gen2balance.cli, gen2balance.pipeline.cost, gen2balance.pipeline.checks; print(*sys.modules)"
+    code = "import sys, gen2balance.cli, gen2balance.commands.plan, gen2balance.pipeline.driver; "
+    code += "gen2balance.jobs.kinds.kinds(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"torch", "decord", "diffusers", "snakemake", "dvc", "transformers"}
 
 
 def test_training_needs_no_optional_package():
-    code = "import sys, gen2balance.pipeline.learning, gen2balance.pipeline.models; print(*sys.modules)"
+    code = "import sys, gen2balance.features.network, gen2balance.pipeline.models; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"decord", "diffusers", "snakemake", "dvc"}
+
+
+def test_every_imported_library_is_declared_and_private_interfaces_are_bounded():
+    declared = [
+        Requirement(line) for line in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    ]
+    names = {canonicalize_name(requirement.name): requirement for requirement in declared}
+    owners = packages_distributions()
+    for file in (ROOT / "src").rglob("*.py"):
+        for module in re.findall(r"^ *(?:from ([\w.]+) import|import ([\w.]+))", file.read_text(), re.M):
+            module = "".join(module)
+            top = module.partition(".")[0]
+            if top not in (*sys.stdlib_module_names, "gen2balance", "decord"):
+                assert names.keys() & map(canonicalize_name, owners[top]), f"{file} imports {module}"
+            if module.startswith(("dvc", "diffusers.")):
+                assert file.name.endswith("_adapter.py")
+    for name in ("snakemake", "dvc", "dvc-data", "diffusers"):
+        major, minor = Version(version(name)).release[:2]
+        assert version(name) in names[name].specifier and f"{major}.{minor + 1}" not in names[name].specifier

@@ -11,16 +11,16 @@ from safetensors.torch import load_file, save_file
 from gen2balance import video
 from gen2balance.config import Generator, Prompts
 from gen2balance.errors import UserError
-from gen2balance.store import Shelf, Store
-from gen2balance.synthesis import diffusion, guard, produce, rules
+from gen2balance.store import ClipDir, Store
+from gen2balance.synthesis import diffusers_adapter, guard, loading, produce, rules
 from gen2balance.synthesis import wan as wan_module
-from gen2balance.synthesis.recipe import collection, recipe_of
+from gen2balance.synthesis.generators import BACKENDS, collection, recipe_of
 
 SMALL = {"width": 32, "height": 32, "frames": 5}
 
 
 def load(model, tmp_path, prompts=("a cat", "a dog"), **settings):
-    return diffusion.load(recipe_of(Generator(model=str(model), **SMALL | settings)), prompts, Store(tmp_path))
+    return loading.load(recipe_of(Generator(model=str(model), **SMALL | settings)), prompts, Store(tmp_path))
 
 
 def test_the_default_recipe_is_the_papers_and_its_name_never_changes():
@@ -63,7 +63,7 @@ def test_paper_matches_the_stock_pipeline_whatever_its_neighbours(wan, tmp_path)
     expected = stock("a dog", width=32, height=32, num_frames=5, generator=torch.Generator().manual_seed(7)).frames[0]
     among = load(wan, tmp_path)
     other, frames = among.render("a cat", 7), among.render("a dog", 7)
-    assert np.abs(frames - 255 * expected).max() <= (0.51 if among.where.type == "cpu" else 40)
+    assert np.abs(frames - 255 * expected).max() <= (0.51 if among.device.type == "cpu" else 40)
     assert np.array_equal(frames, load(wan, tmp_path, ["a dog"]).render("a dog", 7))
     assert not np.array_equal(frames, other) and among.pipeline.text_encoder is None
 
@@ -89,7 +89,7 @@ def test_fast_merges_the_published_layout_and_visits_the_distilled_timesteps(wan
     }
     for name, change in expected.items():
         torch.testing.assert_close(
-            after[name] - before[name], change, atol=1e-6 if fast.where.type == "cpu" else 1e-2, rtol=0
+            after[name] - before[name], change, atol=1e-6 if fast.device.type == "cpu" else 1e-2, rtol=0
         )
 
 
@@ -140,7 +140,7 @@ def test_non_finite_frames_are_caught_before_they_become_bytes(wan, tmp_path):
 
 
 def test_only_a_kernel_that_works_here_is_chosen():
-    assert wan_module.fastest_kernel((1, 16, 2, 8), torch.device("cpu"), torch.float32) == "native"
+    assert diffusers_adapter.fastest_kernel((1, 16, 2, 8), torch.device("cpu"), torch.float32) == "native"
 
 
 @pytest.mark.parametrize(
@@ -162,12 +162,14 @@ def test_sizes_are_checked_before_loading(tmp_path, kind, settings, message):
 
 
 def made(folder, tmp_path, **settings):
-    shelf, recipe = (
-        Shelf(Store(tmp_path / "store").open(), "c", "n"),
+    clip_dir, recipe = (
+        ClipDir(Store(tmp_path / "store").open(), "c", "n"),
         recipe_of(Generator(model=str(folder), steps=2, **settings)),
     )
-    produce.produce(shelf, "n", recipe, 0, {"000000": {"text": "a cat", "writer": "w", "model": "m"}})
-    return video.scan(shelf.path("000000"))
+    produce.produce(
+        clip_dir, "n", recipe, 0, {"000000": {"text": "a cat", "writer": "w", "model": "m"}}, BACKENDS[recipe.backend]
+    )
+    return video.scan(clip_dir.path("000000"))
 
 
 def test_another_video_pipeline(tmp_path):

@@ -6,8 +6,6 @@ import shutil
 import pytest
 from support import Lab, draw_clip
 
-from gen2balance.pipeline import keys
-
 
 def clone(space, name):
     space.run(f"git clone -q . ../{name}")
@@ -69,17 +67,6 @@ def test_experiments_lose_and_repeat_nothing(lab):
     space.run("dvc repro")
     assert space.table()["filled"]["key"] != key
     space.assert_kept(made)
-
-
-def test_a_change_of_code_reaches_dvc(lab, monkeypatch):
-    from gen2balance.pipeline import stages
-
-    space, seen = lab(), []
-    for code in (keys.code, lambda part, real=keys.code: real(part) + "edited" * (part == "training")):
-        monkeypatch.setattr(keys, "code", code)
-        stages.survey(space.planner())
-        seen.append([(space.root / f"data/inputs/{name}.json").read_text() for name in ("clips", "models")])
-    assert seen[0][0] == seen[1][0] and seen[0][1] != seen[1][1]
 
 
 def test_temporary_and_queued_experiments_share_the_store(lab):

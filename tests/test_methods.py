@@ -75,7 +75,7 @@ def test_ewb():
 
 
 def test_li():
-    doubt = measures.doubt(np.array([[0.5, 0.25, 0.25]]))
+    doubt = measures.entropy(np.array([[0.5, 0.25, 0.25]]))
     assert (doubt[0] * np.log(3), 0.3 * doubt[0]) == close((1.039721, 0.283918))
     targets = losses.smoothed(torch.tensor([0]), 3, torch.tensor(0.3 * doubt).float())
     assert targets[0].tolist() == close([0.810721, 0.094639, 0.094639])

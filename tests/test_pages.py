@@ -113,9 +113,9 @@ def test_verdicts_survive_a_killed_server_and_training_honours_them(space, page)
     space.run("snakemake results/report.html")
     assert "not shown: quick.csv" in (space.root / "results/report.html").read_text()
     space.run("snakemake")
-    run = space.planner().experiment("quick", "filled").tests[0].run
+    (run,) = space.stages("quick", "filled")
     assert checkpoint.read(space.store / f"checkpoints/models/{run.key}.safetensors")[1]["clips"]["generated"] == 4
-    assert not any(re.search(r"\((\S+)\)$", about[0])[1] in example.path for example in run.clips.examples())
+    assert not any(re.search(r"\((\S+)\)$", about[0])[1] in example.path for example in space.examples(run))
     space.assert_kept(made)
     space.set({"filter.refill": 0.3})
     assert space.json("gen2balance plan --json")["clips_missing"] == 2

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from gen2balance.config import Prompts
 from gen2balance.errors import UserError
-from gen2balance.prompts import axes, compose, hosted
-from gen2balance.prompts.book import Book, correction, offer
+from gen2balance.jobs.write_prompts import ClassPrompts, WritePrompts
+from gen2balance.prompts import axes, compose, hosted, registry
+from gen2balance.prompts.corrections import correction, offer
+from gen2balance.prompts.log import PromptLog
 from gen2balance.prompts.writer import Profile
 from gen2balance.store import Store
 
@@ -40,10 +42,11 @@ def write(tmp_path, server, clock):
     def run(writer, counts, exemplars=None, **overrides):
         options = {"tier": "diversity", "base_url": server.url, "concurrency": 1, "send_videos": True} | overrides
         settings = Prompts(writer=writer, **options)
-        orders = [compose.Order(name, run.book(name), count, exemplars or {}) for name, count in counts.items()]
-        compose.compose(settings, compose.open_writer(settings, Store(tmp_path)), orders)
+        shown = exemplars if exemplars and settings.tier == "exemplars" else {}
+        classes = [ClassPrompts(name, name, count, shown, None) for name, count in counts.items()]
+        WritePrompts("set", settings, None, classes).run(Store(tmp_path))
 
-    run.book = lambda name: Book(Store(tmp_path), "set", name)
+    run.prompt_log = lambda name: PromptLog(Store(tmp_path), "set", name)
     return run
 
 
@@ -54,14 +57,18 @@ def error(status, message="no", details=(), headers=None, **fields):
 @WRITERS
 def test_prompts_append_and_record_who_answered(write, server, writer):
     write(writer, {"run": 30})
-    first = write.book("run").prompts()
+    first = write.prompt_log("run").prompts()
     write(writer, {"run": 34}, model="another")
     write(writer, {"run": 10})
-    assert write.book("run").prompts()[:30] == first and len(write.book("run")) == 34 and len(server.requests) == 3
-    assert {(r["model"], r["input_tokens"], r["output_tokens"]) for r in write.book("run").replies()} == {
+    assert (
+        write.prompt_log("run").prompts()[:30] == first
+        and len(write.prompt_log("run")) == 34
+        and len(server.requests) == 3
+    )
+    assert {(r["model"], r["input_tokens"], r["output_tokens"]) for r in write.prompt_log("run").replies()} == {
         (mocks.MODEL, 11, 7)
     }
-    assert "covering 100%" in compose.summary([write.book("run")])
+    assert "covering 100%" in compose.summary([write.prompt_log("run")])
 
 
 @WRITERS
@@ -70,7 +77,7 @@ def test_a_429_waits_as_told(write, server, clock, writer):
     busy = error(429, details=[{"retryDelay": "53s"}], headers={"Retry-After": "53"})
     server.script = lambda *_: times.append(clock.now) or (busy if len(times) == 1 else None)
     write(writer, {"run": 2})
-    assert len(write.book("run")) == 2 and times[1] - times[0] == pytest.approx(53)
+    assert len(write.prompt_log("run")) == 2 and times[1] - times[0] == pytest.approx(53)
 
 
 @WRITERS
@@ -125,7 +132,7 @@ def test_a_bad_reply_is_retried_a_few_times_and_its_class_named_while_others_fin
     server.script = lambda path, body: reply(path) if "blocked" in json.dumps(body) else None
     with pytest.raises(UserError, match="- blocked: "):
         write(writer, {"blocked": 2, "walk": 2})
-    assert not write.book("blocked").folder.exists() and len(write.book("walk")) == 2
+    assert not write.prompt_log("blocked").folder.exists() and len(write.prompt_log("walk")) == 2
     assert len(server.requests) == compose.ATTEMPTS + 1
 
 
@@ -136,7 +143,7 @@ def test_a_silent_server_times_out(write, server, writer):
     with pytest.raises(UserError, match=r"prompts\.timeout"):
         write(writer, {"run": 2}, timeout=0.2)
     release.set()
-    assert not len(write.book("run"))
+    assert not len(write.prompt_log("run"))
 
 
 @WRITERS
@@ -151,7 +158,7 @@ def test_vertex(write, server, monkeypatch):
     monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")
     server.script = lambda path, body: paths.append(path)
     write("gemini", {"run": 2})
-    assert len(write.book("run")) == 2 and "publishers/google/models/gemini" in paths[0]
+    assert len(write.prompt_log("run")) == 2 and "publishers/google/models/gemini" in paths[0]
 
 
 @WRITERS
@@ -162,8 +169,8 @@ def test_what_each_tier_sends(write, server, videos, writer, tier):
     pictures = [text.count("inlineData") + text.count("data:image/jpeg") // 8 for text in sent]
     assert pictures == {"naive": [], "diversity": [0], "profile": [0, 0], "exemplars": [2, 0]}[tier]
     if tier in ("profile", "exemplars"):
-        assert write.book("waving").profile().definition in sent[1]
-    assert len({prompt["text"] for prompt in write.book("waving").prompts()}) == (1 if tier == "naive" else 3)
+        assert write.prompt_log("waving").profile().definition in sent[1]
+    assert len({prompt["text"] for prompt in write.prompt_log("waving").prompts()}) == (1 if tier == "naive" else 3)
 
 
 def test_only_training_videos_are_sent_and_only_with_leave(lab, server):
@@ -171,9 +178,9 @@ def test_only_training_videos_are_sent_and_only_with_leave(lab, server):
     assert "prompts.send_videos" in space.fails("snakemake prompts") and not server.requests
     space.set({"prompts.send_videos": True})
     space.run("snakemake prompts")
-    manifest = space.planner().manifest
-    for book in space.store.glob("prompts/*/*/profile.json"):
-        record = json.loads(book.read_text())
+    manifest = space.experiments().workspace.manifest
+    for prompt_log in space.store.glob("prompts/*/*/profile.json"):
+        record = json.loads(prompt_log.read_text())
         assert set(record["exemplars"]) == {
             clip.sha256 for clip in manifest.split("train") if clip.label == record["class"]
         }
@@ -197,7 +204,7 @@ def test_near_duplicates_are_dropped_and_their_briefs_asked_again(write, server)
     first = json.dumps({"prompts": [long, f"{long} again", "something else"]})
     server.script = lambda path, body: mocks.answer(path, first) if len(server.requests) == 1 else None
     write("gemini", {"run": 3})
-    assert [prompt["number"] for prompt in write.book("run").prompts()] == [0, 2, 1]
+    assert [prompt["number"] for prompt in write.prompt_log("run").prompts()] == [0, 2, 1]
 
 
 @given(st.text(max_size=5), st.integers(1, 90))
@@ -234,11 +241,15 @@ def test_the_local_writer_with_real_weights(data, tmp_path):
     }
     compose.compose(
         settings,
-        compose.open_writer(settings, store),
-        [compose.Order(n, Book(store, "s", n), 2, clips[n]) for n in clips],
+        registry.WRITERS[settings.writer].open(settings, store),
+        [compose.Order(n, PromptLog(store, "s", n), 2, clips[n]) for n in clips],
     )
     for name in clips:
-        book = Book(store, "s", name)
-        print(book.profile(), book.prompts())
-        assert len(book.profile().definition.split()) > 5 and book.replies()[-1]["input_tokens"] > 2 * 4 * 64
-        assert len({p["text"] for p in book.prompts()}) == 2 and all(name.lower() in p["text"] for p in book.prompts())
+        prompt_log = PromptLog(store, "s", name)
+        print(prompt_log.profile(), prompt_log.prompts())
+        assert (
+            len(prompt_log.profile().definition.split()) > 5 and prompt_log.replies()[-1]["input_tokens"] > 2 * 4 * 64
+        )
+        assert len({p["text"] for p in prompt_log.prompts()}) == 2 and all(
+            name.lower() in p["text"] for p in prompt_log.prompts()
+        )

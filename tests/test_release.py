@@ -6,9 +6,12 @@ from collections import Counter
 import pytest
 from support import Lab
 
+from gen2balance.commands import plan as plan_command
 from gen2balance.data import benchmarks
 from gen2balance.errors import UserError
-from gen2balance.pipeline import cost, create
+from gen2balance.planning import budget
+from gen2balance.workspace import create
+from gen2balance.workspace.folder import Workspace
 
 
 def tar(path, members):
@@ -25,10 +28,14 @@ def workspace(folder, preset="k100-lt"):
     return Lab(folder)
 
 
+def estimate(space, targets=(), hours=None):
+    return plan_command.estimate(Workspace(space.root), targets, hours).as_dict()
+
+
 def first(space, name, count):
-    planner = space.planner()
-    line = planner.supply.lots(planner.settings)[name].line
-    return [line.shelf.path(clip).read_bytes() if clip in line.made else clip for clip in line.first(count)]
+    experiments = space.experiments()
+    line = experiments.selector.fill(experiments.settings)[name].source
+    return [line.clip_dir.path(clip).read_bytes() if clip in line.made else clip for clip in line.first(count)]
 
 
 @pytest.mark.parametrize(
@@ -52,21 +59,22 @@ def test_a_benchmark_is_planned_with_no_videos(tmp_path, preset, target, clips, 
     )
     assert plan["cache_gb"] < 100 and plan["presets"]["fast"]["gpu_hours"] < hours / 30 and plan["gemini_dollars"] > 0
     within = space.json(f"gen2balance plan --hours {hours + 1} --json")
-    assert within["B"] == target and cost.largest_fill(space.planner(), hours - 1) == target - 1
+    assert within["B"] == target and budget.largest_fill(space.experiments(), hours - 1) == target - 1
     space.set({"B": 990})
-    assert space.json("gen2balance plan --json")["gpu_hours"] < space.planner().settings.max_gpu_hours
+    assert space.json("gen2balance plan --json")["gpu_hours"] < space.experiments().settings.max_gpu_hours
 
 
 def test_a_plan_is_for_its_own_target_and_hours(tmp_path):
     space = workspace(tmp_path)
-    planner, counts = space.planner(), space.planner().manifest.counts
-    found = cost.plan(planner, hours=100)
+    counts = space.experiments().workspace.manifest.counts
+    found = estimate(space, hours=100)
     assert (found["B"], found["clips_needed"]) == (36, sum(max(0, 36 - n) for n in counts.values()))
-    study = cost.plan(planner, ["results/table6.csv"], hours=100)
+    study = estimate(space, ["results/table6.csv"], hours=100)
     space.set({"B": study["B"] + 1})
-    assert study["gpu_hours"] <= 100 < cost.plan(space.planner(), ["table6"])["gpu_hours"]
-    with pytest.raises(UserError, match="No B fits scaling"):
-        cost.plan(planner, ["scaling"], hours=100)
+    assert study["gpu_hours"] <= 100 < estimate(space, ["table6"])["gpu_hours"]
+    with pytest.raises(UserError, match="No B fits results/scaling"):
+        estimate(space, ["scaling"], hours=100)
+    space.set({"B": 330})
     targets = (
         "results/table5/a/metrics.json",
         "results/table5/g/metrics.json",
@@ -74,7 +82,7 @@ def test_a_plan_is_for_its_own_target_and_hours(tmp_path):
         "clips",
         "scores",
     )
-    assert [cost.plan(planner, [target])["clips_needed"] for target in targets] == [0, *[22_473] * 4]
+    assert [estimate(space, [target])["clips_needed"] for target in targets] == [0, *[22_473] * 4]
 
 
 def test_archives_that_share_names_import_in_any_order_and_stay_inside_the_store(tmp_path):
@@ -101,7 +109,9 @@ def test_archives_that_share_names_import_in_any_order_and_stay_inside_the_store
     assert "5 clips already here" in space.run(f"gen2balance import {release}")
     assert first(space, name, 5) == [b"k10", b"k0", b"k2", b"k3", "000000"]
     prompts = {
-        c: r[-1]["prompt"] for shelf in space.planner().workspace.store.shelves() for c, r in shelf.records().items()
+        c: r[-1]["prompt"]
+        for clip_dir in space.experiments().workspace.store.clip_dirs()
+        for c, r in clip_dir.records().items()
     }
     assert (prompts["k100-99_10"], prompts["ucf-99_0"], prompts["k100-99_0"]) == ("ten", "zero", None)
     assert space.json("gen2balance plan --json")["clips_missing"] == 22_473 - 4
@@ -133,7 +143,10 @@ def test_the_whole_release_gives_exactly_its_split(tmp_path, data):
     write_release(tmp_path / "release")
     space.run(f"gen2balance import {tmp_path}/release {data}/annotations/release")
     listed = listed_at_330(data / "annotations/release")
-    assert len(listed) == 22_473 and {clip for lot in space.planner().lots() for clip in lot.ids} == listed
+    assert (
+        len(listed) == 22_473
+        and {clip for selection in space.experiments().listed_clips() for clip in selection.ids} == listed
+    )
     held = json.loads((space.root / "data/ledger.json").read_text())["clips"]
     assert (sum(held.values()), Counter(name.partition(".")[0] for name in held)) == (
         140_000,

@@ -10,8 +10,9 @@ from gen2balance.errors import UserError
 from gen2balance.evaluation import study
 from gen2balance.features.layout import Example
 from gen2balance.files import file_hash
-from gen2balance.scoring import encoders, measures, verdicts
-from gen2balance.scoring.scorer import Scorer
+from gen2balance.scoring import encoders, measures, questions, verdicts
+from gen2balance.scoring.embeddings import Embeddings
+from gen2balance.scoring.registry import ENCODERS
 from gen2balance.scoring.selection import select
 from gen2balance.store import Store
 
@@ -44,7 +45,7 @@ def test_the_filter_drops_weights_and_refills():
     }
 
     def chosen(action):
-        kept, weights = select(clips, [3], scores, {"kept"}, Filter(action=action, threshold=0.5))
+        kept, weights = select(clips, {0: 3}, scores, {"kept"}, Filter(action=action, threshold=0.5))
         return dict(zip((e.uid for e in kept), weights, strict=True))
 
     assert chosen("none") == {"real": 1, "poor": 1, "copy": 1, "kept": 1}
@@ -130,11 +131,13 @@ def test_viclips_code_runs_only_by_agreement(tmp_path, monkeypatch):
     ).tolist() == [[3]]
 
 
-def scorer_for(folder, cache):
-    settings, classes = Scoring(), sorted({entry.label for entry in read_folder(folder)})
-    for model in (settings.image_model, settings.text_model):
-        hub.locate(model, download=True)
-    return Scorer(settings, classes, Store(cache), {"image_model": "i", "text_model": "t"})
+def embeddings(role, cache):
+    hub.locate(ENCODERS[role].model(Scoring()), download=True)
+    return Embeddings(lambda: ENCODERS[role].open(Scoring(), "auto", Store(cache)), cache / role)
+
+
+def classes_in(folder):
+    return sorted({entry.label for entry in read_folder(folder)})
 
 
 def clips_in(folder, classes):
@@ -148,23 +151,26 @@ def clips_in(folder, classes):
 def test_measures_and_the_filter_on_real_wan_clips(data, tmp_path):
     from filtering import swapped_auroc
 
-    scorer = scorer_for(data / "wan_k100/real", tmp_path)
-    made, real = (clips_in(data / "wan_k100" / kind, scorer.classes) for kind in ("generated", "real"))
-    found = scorer.distance(made[1::2], real[::2], real[1::2])
-    shuffled = scorer.distance([e._replace(label=(e.label + 7) % 68) for e in made[1::2]], real[::2], real[1::2])
+    classes = classes_in(data / "wan_k100/real")
+    images, texts = embeddings("image_model", tmp_path), embeddings("text_model", tmp_path)
+    made, real = (clips_in(data / "wan_k100" / kind, classes) for kind in ("generated", "real"))
+    found = questions.distance(images, texts, classes, made[1::2], real[::2], real[1::2])
+    shuffled = questions.distance(
+        images, texts, classes, [e._replace(label=(e.label + 7) % 68) for e in made[1::2]], real[::2], real[1::2]
+    )
     print(found, shuffled)
     assert found["distance"] > found["floor"] and found["alignment"] > shuffled["alignment"] + 0.02
-    assert swapped_auroc(*(scorer.vectors("image_model", clips) for clips in (made, real))) >= 0.85
+    assert swapped_auroc(*(images.clips(clips) for clips in (made, real))) >= 0.85
 
 
 @pytest.mark.data
 def test_a_cropped_copy_of_a_test_clip_ranks_first(data, tmp_path):
-    scorer = scorer_for(data / "ucf10/train", tmp_path)
-    test, real = (clips_in(data / "ucf10" / split, scorer.classes)[::5] for split in ("test", "train"))
+    classes = classes_in(data / "ucf10/train")
+    test, real = (clips_in(data / "ucf10" / split, classes)[::5] for split in ("test", "train"))
     pool, original = data / "ucf10/pool", video.scan(test[7].path)
     video.write(tmp_path / "copy.mp4", original.read(range(len(original)))[:, 12:-12, 16:-16], 25, crf=30)
     copy = Example("planted", str(tmp_path / "copy.mp4"), test[7].label)
-    found = scorer.leaks([*clips_in(pool, scorer.classes)[::4], copy], real, test)
+    found = questions.leaks(embeddings("image_model", tmp_path), [*clips_in(pool, classes)[::4], copy], real, test)
     first, second = found["pairs"][:2]
     print(first, second, found["threshold"])
     assert (first["test"], first["generated"]) == (test[7].uid, "planted") and first["cosine"] > first["control"]

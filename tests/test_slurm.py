@@ -39,7 +39,7 @@ def submitted(space):
 
 @pytest.mark.slurm
 def test_table5_on_the_cluster_equals_the_local_one(lab, cluster):
-    here, there = lab("here"), lab("there")
+    here, there = lab("here", train__precision="fp32"), lab("there", train__precision="fp32")
     with there.background("snakemake --profile slurm results/table5.csv") as driver:
         wait_for(lambda: submitted(there))
         (there.root / "params.yaml").write_text("B: [edited while jobs are queued")
@@ -67,9 +67,9 @@ def test_dvc_sends_its_jobs_to_the_cluster(lab, cluster):
 @pytest.mark.slurm
 def test_a_job_that_is_requeued_and_then_runs_out_of_time_resumes(lab, cluster):
     space = lab(B=6)
-    planner = space.planner()
-    shelf = planner.supply.lots(planner.settings)["waving"].line.shelf
-    blocked = [shelf.store.lease("clip", str(shelf), clip) for clip in ("000001", "000002")]
+    experiments = space.experiments()
+    clip_dir = experiments.selector.fill(experiments.settings)["waving"].source.clip_dir
+    blocked = [clip_dir.store.lease("clip", str(clip_dir), clip) for clip in ("000001", "000002")]
 
     def running():
         lines = space.run("squeue -h -t running -o '%i %k'").splitlines()

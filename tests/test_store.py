@@ -13,18 +13,19 @@ from hypothesis import strategies as st
 from gen2balance import store as store_module
 from gen2balance import video
 from gen2balance.errors import UserError, explained
-from gen2balance.store import Shelf, Store, own_id
+from gen2balance.store import ClipDir, Store, own_id
 from gen2balance.synthesis import guard, produce
+from gen2balance.synthesis.generators import Backend
 from gen2balance.synthesis.recipe import Recipe
 from gen2balance.synthesis.sketch import Sketch
 
 RECIPE = Recipe("sketch", width=64, height=32, frames=5)
 
 
-def add(shelf, clip, data):
-    with shelf.store.scratch() as file:
+def add(clip_dir, clip, data):
+    with clip_dir.store.scratch() as file:
         file.write_bytes(data)
-        shelf.add(clip, file, {})
+        clip_dir.add(clip, file, {})
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.binary(max_size=4)) | st.none(), max_size=12))
@@ -32,23 +33,23 @@ def test_the_first_write_stays_and_always_has_its_record(steps):
     import hashlib
 
     with tempfile.TemporaryDirectory() as folder:
-        shelf, first = Shelf(Store(Path(folder)), "c", "n"), {}
+        clip_dir, first = ClipDir(Store(Path(folder)), "c", "n"), {}
         for step in steps:
             if step is None:
-                shelf.pack()
+                clip_dir.pack()
             else:
-                add(shelf, own_id(step[0]), step[1])
+                add(clip_dir, own_id(step[0]), step[1])
                 first.setdefault(own_id(step[0]), step[1])
-        assert {clip: shelf.path(clip).read_bytes() for clip in shelf.made()} == first
-        assert {clip: r[0]["sha256"] for clip, r in shelf.records().items()} == {
+        assert {clip: clip_dir.path(clip).read_bytes() for clip in clip_dir.made()} == first
+        assert {clip: r[0]["sha256"] for clip, r in clip_dir.records().items()} == {
             c: hashlib.sha256(d).hexdigest() for c, d in first.items()
         }
 
 
 def test_the_list_is_what_was_imported_and_then_our_own(tmp_path):
-    shelf = Shelf(Store(tmp_path), "c", "n")
-    shelf.relist(["000000", "k100-1_7"])
-    assert list(islice(shelf.order(), 4)) == ["000000", "k100-1_7", "000001", "000002"]
+    clip_dir = ClipDir(Store(tmp_path), "c", "n")
+    clip_dir.relist(["000000", "k100-1_7"])
+    assert list(islice(clip_dir.order(), 4)) == ["000000", "k100-1_7", "000001", "000002"]
 
 
 def test_a_later_format_is_refused(tmp_path):
@@ -80,10 +81,10 @@ class Scripted(Sketch):
 
 
 def make(folder, renderer, numbers=range(3)):
-    shelf = Shelf(Store(folder).open(), "c", "n")
+    clip_dir = ClipDir(Store(folder).open(), "c", "n")
     prompts = {own_id(n): {"text": f"prompt {n}", "writer": "template", "model": "template"} for n in numbers}
-    produce.produce(shelf, "running", RECIPE, 0, prompts, lambda *_: renderer)
-    return shelf
+    produce.produce(clip_dir, "running", RECIPE, 0, prompts, Backend(lambda _: RECIPE, lambda *_: renderer))
+    return clip_dir
 
 
 def test_jobs_that_overlap_make_each_clip_once(tmp_path):
@@ -92,7 +93,7 @@ def test_jobs_that_overlap_make_each_clip_once(tmp_path):
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     seeds = [seed for renderer in renderers for seed in renderer.seeds]
-    assert len(seeds) == len(set(seeds)) == 20 == len(Shelf(Store(tmp_path), "c", "n").made())
+    assert len(seeds) == len(set(seeds)) == 20 == len(ClipDir(Store(tmp_path), "c", "n").made())
 
 
 def test_a_claim_from_a_dead_node_lapses(tmp_path, monkeypatch):
@@ -129,7 +130,7 @@ def test_a_bad_clip_is_retried_with_other_seeds_and_never_kept(tmp_path, fault, 
     renderer = Scripted(lambda n, frames: frames if n in (2, 6) else fault(frames))
     with pytest.raises(UserError, match=f"000001: {reason}"):
         make(tmp_path, renderer)
-    records = Shelf(Store(tmp_path), "c", "n").records()
+    records = ClipDir(Store(tmp_path), "c", "n").records()
     assert {clip: r[0]["seed"] for clip, r in records.items()} == {
         "000000": renderer.seeds[1],
         "000002": renderer.seeds[5],
@@ -163,7 +164,7 @@ def test_a_fault_keeps_what_is_finished_and_the_rest_follows(tmp_path, monkeypat
     assert (explained(caught.value) or "signal").startswith(
         {"memory": "Out of memory", "disk": "The disk is full", "signal": "signal"}[fault]
     )
-    assert Shelf(Store(tmp_path), "c", "n").made() == {"000000"}
+    assert ClipDir(Store(tmp_path), "c", "n").made() == {"000000"}
     assert len(make(tmp_path, again := Scripted(), range(2)).made()) == 2 and len(again.seeds) == 1
 
 

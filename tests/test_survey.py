@@ -10,7 +10,7 @@ from gen2balance.data import benchmarks
 from gen2balance.data.manifest import Manifest
 from gen2balance.data.probe import Facts, Prober
 from gen2balance.data.survey import survey
-from gen2balance.files import digest
+from gen2balance.names import digest
 
 
 @pytest.fixture

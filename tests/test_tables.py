@@ -13,30 +13,19 @@ import torch
 import transformers
 from support import AWKWARD_NAME, Lab
 
+from gen2balance.commands import export
 from gen2balance.data import benchmarks
 from gen2balance.features import weights
-from gen2balance.files import parse_yaml
-from gen2balance.pipeline import create, models, tables, work
+from gen2balance.pipeline import models
+from gen2balance.planning import tables
 from gen2balance.report import formats
+from gen2balance.workspace import create
 
 pytestmark = pytest.mark.xdist_group("tables")
-DOCS = Path(__file__).parent.parent / "docs"
 
 
 def build(space, *names):
-    """Runs the planned jobs in this process, which spares each the start of torch. Other tests cover Snakemake."""
-    planner, done = space.planner(), set()
-
-    def run(job):
-        if job not in done:
-            done.add(job)
-            [run(need) for need in job.needs]
-            work.handler(job.kind)(planner.workspace.store, json.loads(json.dumps(job.recipe())))
-
-    jobs = planner.scheduler.jobs([e for name in names for e in planner.experiments(name)])
-    assert planner.obstacles(gpu=False) == []
-    [run(job) for job in jobs]
-    space.run("snakemake " + " ".join(f"results/{name}.csv" for name in names))
+    space.build(*(f"results/{name}.csv" for name in names))
     return space.table(names[0])
 
 
@@ -85,8 +74,11 @@ def test_table6_makes_three_tiers_for_the_chosen_classes_and_reuses_row_g(space)
     assert [re.sub(r"\.sketch-\w+", "", name) for name in new_clips(space, clips)] == [
         f"lab.{tier}/waving" for tier in ("diversity", "naive", "profile") for _ in range(2)
     ]
-    planner = space.planner()
-    assert planner.experiment("table6", "exemplars").tests[0].key == planner.experiment("table5", "g").tests[0].key
+    experiments = space.experiments()
+    assert (
+        experiments.experiment("table6", "exemplars").runs[0].test_key
+        == experiments.experiment("table5", "g").runs[0].test_key
+    )
     assert len(space.checkpoints()) == len(trained) + 6
     for row in table.values():
         assert float(row["frechet_dino"]) > float(row["frechet_dino_floor"]) and -1 < float(row["alignment_clip"]) < 1
@@ -122,50 +114,32 @@ def test_the_baselines_share_the_ce_run_and_say_what_is_left_out(space):
         "gen2balance",
     ]
     assert "Row ce-full is left out: dataset.full is not set" in (space.root / "results/main.md").read_text()
-    planner = space.planner()
-    ce, firsts = planner.experiment("table5", "a").tests[0].run.key, []
+    ce, firsts = space.stages("table5", "a")[0].key, []
     for row in ("ce", "logit-adjustment", "crt", "lmr"):
-        run = planner.experiment("main", row).tests[0].run
-        firsts.append((run.parent or run).key)
+        firsts.append(space.stages("main", row)[0].key)
     assert firsts == [ce] * 4 and trained.items() <= space.checkpoints().items()
     for row in ("sariyildiz", "li"):
-        second = planner.experiment("main", row).tests[0].run
-        assert all(e.generated for e in second.parent.clips.examples()) and not any(
-            e.generated for e in second.clips.examples()
-        )
+        first, second = space.stages("main", row)
+        assert all(e.generated for e in space.examples(first)) and not any(e.generated for e in space.examples(second))
     assert all(float(row["avg"]) > 60 for row in [*table.values(), *space.table("further").values()])
-    assert r"logit-adjustment &" in (space.root / "results/main.tex").read_text()
+    assert "logit-adjustment &" in (space.root / "results/main.tex").read_text()
 
 
 def test_the_other_studies(space):
     forgetting = build(space, "forgetting", "backbones", "parity", "filters")
-    planner = space.planner()
-    held, run = (test := planner.experiment("forgetting", "stage1-generated").tests[0]).clips.examples(), test.run
-    assert len(held) == 4 and not {e.uid for e in held} & {e.uid for e in run.clips.examples()}
+    experiments = space.experiments()
+    run = experiments.experiment("forgetting", "stage1-generated").runs[0]
+    held = space.examples(run.test)
+    assert len(held) == 4 and not {e.uid for e in held} & {e.uid for e in space.examples(run.stages[0])}
     assert [row["versus"] for row in forgetting.values()] == ["", "stage1-real", "", "stage1-generated"]
     assert [row["mode"] for row in space.table("parity").values()] == ["exact", "cached"]
     assert len(space.table("backbones")) == 4 and list(space.table("filters")) == ["none", "drop", "weight"]
 
 
-def test_the_documented_new_loss_and_several_seeds(lab):
-    space, page = lab(), (DOCS / "extending.md").read_text()
-    loss, settings = (re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("python", "yaml"))
-    (space.root / "focal.py").write_text(loss)
-
-    space.set(parse_yaml(settings, "docs") | {"seeds": [0, 1], "dataset.full": str(space.videos / "pool")})
-    space.set({"rows.quick": {"focal": {"method": "focal"}, "full": {"method": "ce-full"}}})
-    table = build(space, "quick")
-    assert (table["focal"]["seeds"], table["focal"]["avg"], table["focal"]["avg_std"]) == ("2", "100.0", "0.0")
-    assert float(table["full"]["gain_low"]) <= float(table["full"]["gain"]) <= float(table["full"]["gain_high"])
-    assert "focal" in [row.name for row in space.planner().rows("main")]
-    (space.root / "focal.py").write_text(loss.replace("** 2", "** 3"))
-    assert space.jobs()["train"] == 4
-
-
 def test_published_figures_stand_beside_ours_on_a_benchmark(tmp_path):
     create.create(tmp_path, "k100-lt")
-    planner = Lab(tmp_path).planner()
-    rows = {row.name: row.info for row in planner.table("main").rows}
+    experiments = Lab(tmp_path).experiments()
+    rows = {row.name: row.info for row in experiments.table("main").rows}
     assert len(rows) == 11 and (rows["ce"]["published_avg"], rows["gen2balance"]["published_B"]) == (54.8, 990)
     sizes = {
         group: sum(row.group == group for row in benchmarks.classes("k100-lt")) for group in ("few", "tail", "head")
@@ -174,7 +148,7 @@ def test_published_figures_stand_beside_ours_on_a_benchmark(tmp_path):
         assert sum(info[f"published_{group}"] * size for group, size in sizes.items()) / 100 == pytest.approx(
             info["published_avg"], abs=0.11
         )
-    assert len(tables.study_classes(planner.settings, planner.manifest)) == 10
+    assert len(tables.study_classes(experiments.settings, experiments.workspace.manifest)) == 10
 
 
 def test_text_stays_text_in_every_format():
@@ -186,14 +160,14 @@ def test_text_stays_text_in_every_format():
 
 
 def test_predict_reproduces_the_rows_predictions(space):
-    test = space.planner().experiment("table5", "g").tests[0]
-    stored = json.loads((space.store / f"checkpoints/results/{test.key}.json").read_text())
-    classes = space.planner().designer.sets.classes
+    run = space.experiments().experiment("table5", "g").runs[0]
+    stored = json.loads((space.store / f"checkpoints/results/{run.test_key}.json").read_text())
+    classes = space.experiments().clip_sets.classes
     found = {
         p["video"]: p["label"] for p in space.json(f"gen2balance predict results/table5/g {space.videos}/test --json")
     }
     assert found == {
-        e.path: classes[label] for e, label in zip(test.clips.examples(), stored["predicted"], strict=True)
+        e.path: classes[label] for e, label in zip(space.examples(run.test), stored["predicted"], strict=True)
     }
     assert 100 * sum(Path(video).parent.name == label for video, label in found.items()) / 12 == pytest.approx(
         float(space.table("table5")["g"]["avg"]), abs=0.01
@@ -221,14 +195,14 @@ def test_an_export_needs_no_workspace_and_loads_in_transformers(space, tmp_path)
         tmp_path / "model", output_loading_info=True
     )
     ours, pixels = models.load(space.root / "results/table5/g"), torch.randn(2, 4, 3, 32, 32)
-    trunk = weights.load_trunk(ours.backbone, ours.shape)
+    trunk = weights.load_trunk(ours.backbone, ours.config)
     torch.testing.assert_close(theirs(pixels).logits, ours.top.cpu()(trunk(pixels)), atol=1e-4, rtol=1e-4)
     assert not any(loading.values()) and list(theirs.config.id2label.values()) == ours.classes
 
 
 def test_another_backbone_exports_too(space, tmp_path):
     build(space, "backbones")
-    models.export(row := space.root / "results/backbones/dino-gen2balance", tmp_path / "model")
+    export.run(row := space.root / "results/backbones/dino-gen2balance", tmp_path / "model")
     clip = space.videos / "test/waving/0.mp4"
     assert models.load(tmp_path / "model").predict(clip) == models.load(row).predict(clip)
 
@@ -238,6 +212,6 @@ def test_every_awkward_file_trains_and_predicts(lab, data):
     space = lab(B=0)
     shutil.copytree(data / "awkward", space.videos / "train/awkward", copy_function=shutil.copyfile)
     build(space, "quick")
-    assert space.planner().manifest.counts["awkward"] == 9
+    assert space.experiments().workspace.manifest.counts["awkward"] == 9
     found = space.json(f"gen2balance predict results/quick/filled {data}/awkward --json")
     assert len(found) == 9 and sum(prediction["label"] == "awkward" for prediction in found) > 9 / 2

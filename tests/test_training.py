@@ -11,10 +11,10 @@ from support import COUNTS, QUICK
 from gen2balance.config import Augment, Cache, Settings, Stage
 from gen2balance.errors import UserError
 from gen2balance.features import augment, cache, sources, weights
+from gen2balance.features.backbones import BackboneConfig, read_config
+from gen2balance.features.extractor import FeatureExtractor
 from gen2balance.features.layout import Example, view_bytes
-from gen2balance.features.shape import Shape, shape_of
-from gen2balance.features.thinning import Thinner
-from gen2balance.features.viewer import Viewer
+from gen2balance.features.token_sampler import TokenSampler
 from gen2balance.training import loop
 from gen2balance.training.methods import METHODS, scheduled
 
@@ -22,16 +22,16 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 
 
 class Rig:
-    def __init__(self, backbone, videos, folder, where="cpu", **overrides):
+    def __init__(self, backbone, videos, folder, device="cpu", **overrides):
         self.settings = Settings().changed(QUICK).changed({k.replace("__", "."): v for k, v in overrides.items()})
-        self.backbone, self.where, self.shape = (
+        self.backbone, self.device, self.config = (
             backbone,
-            torch.device(where),
-            shape_of(backbone, self.settings.backbone),
+            torch.device(device),
+            read_config(backbone, self.settings.backbone),
         )
-        self.viewer = Viewer(weights.load_trunk(backbone, self.shape), self.settings, self.where)
-        self.thinner = Thinner(self.viewer, self.top())
-        self.cache = cache.TokenCache(folder / "cache", self.shape, self.settings.cache, lambda: self.thinner)
+        self.extractor = FeatureExtractor(weights.load_trunk(backbone, self.config), self.settings, self.device)
+        self.token_sampler = TokenSampler(self.extractor, self.top())
+        self.cache = cache.TokenCache(folder / "cache", self.config, self.settings.cache, lambda: self.token_sampler)
         self.train, self.test = (
             [
                 Example(f"{split}{n}{f.stem}", str(f), n, 2, f.stem == "1")
@@ -43,21 +43,21 @@ class Rig:
 
     def source(self, examples):
         return (
-            sources.Exact(self.viewer, examples)
+            sources.Exact(self.extractor, examples)
             if self.settings.train.mode == "exact"
-            else sources.Cached(self.cache, examples, self.settings.train.repeats, self.where)
+            else sources.Cached(self.cache, examples, self.settings.train.repeats, self.device)
         )
 
     def top(self):
-        return weights.load_top(self.backbone, self.shape, 3).to(self.where)
+        return weights.load_top(self.backbone, self.config, 3).to(self.device)
 
-    def run(self, stage=METHODS["bsce"].stages[0], top=None, source=None, resume=None, **lesson):
+    def run(self, stage=METHODS["bsce"].stages[0], top=None, source=None, resume=None, **inputs):
         top = top or self.top()
-        lesson = loop.Lesson(
+        inputs = loop.StageInputs(
             scheduled(stage, self.settings.train),
-            **{"examples": self.train, "real_counts": list(COUNTS.values())} | lesson,
+            **{"examples": self.train, "real_counts": list(COUNTS.values())} | inputs,
         )
-        self.curve = loop.run(top, source or self.source(lesson.examples), lesson, self.settings.train, resume)
+        self.curve = loop.run(top, source or self.source(inputs.examples), inputs, self.settings.train, resume)
         return top
 
 
@@ -74,24 +74,24 @@ def changed(before, module):
     return {name for name, value in module.state_dict().items() if not torch.equal(value, before[name])}
 
 
-@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("mode", ["cached", "exact"])
-def test_it_learns_and_only_the_top_trains(rig, mode, where):
-    setup = rig(train__mode=mode, where=where)
-    trunk, start, top = state(setup.viewer.trunk), state(setup.top()), setup.run()
-    assert changed(trunk, setup.viewer.trunk) == set() and changed(start, top) == set(start)
+def test_it_learns_and_only_the_top_trains(rig, mode, device):
+    setup = rig(train__mode=mode, device=device)
+    trunk, start, top = state(setup.extractor.trunk), state(setup.top()), setup.run()
+    assert changed(trunk, setup.extractor.trunk) == set() and changed(start, top) == set(start)
     assert {name.partition(".")[0] for name in start} == {"block", "norm", "head"}
-    assert [int(top(setup.viewer.scoring_views(e.path)).mean(0).argmax()) for e in setup.test] == [
+    assert [int(top(setup.extractor.scoring_views(e.path)).mean(0).argmax()) for e in setup.test] == [
         e.label for e in setup.test
     ]
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("decord"), reason="decord has no wheel here")
-@pytest.mark.parametrize("where", DEVICES)
-def test_decord_trains_for_two_epochs_on_two_workers_as_pyav_does(rig, monkeypatch, where):
-    monkeypatch.setattr("gen2balance.device.cores", lambda: 2)
+@pytest.mark.parametrize("device", DEVICES)
+def test_decord_trains_for_two_epochs_on_two_workers_as_pyav_does(rig, monkeypatch, device):
+    monkeypatch.setattr("gen2balance.hardware.cores", lambda: 2)
     tops = [
-        rig(train__mode="exact", train__epochs=2, video__reader=reader, where=where).run()
+        rig(train__mode="exact", train__epochs=2, video__reader=reader, device=device).run()
         for reader in ("pyav", "decord")
     ]
     torch.testing.assert_close(state(tops[0]), state(tops[1]))
@@ -140,8 +140,8 @@ def test_rates_and_decay_by_parameter(rig):
 )
 def test_the_prior_is_the_real_or_the_filled_counts(prior, expected):
     examples = [Example("", "", label) for label in range(3)]
-    lesson = loop.Lesson(Stage(loss="balanced_softmax", prior=prior), examples, [100, 10, 1])
-    objective = loop.Objective(lesson, Settings().train, torch.device("cpu"))
+    inputs = loop.StageInputs(Stage(loss="balanced_softmax", prior=prior), examples, [100, 10, 1])
+    objective = loop.Objective(inputs, Settings().train, torch.device("cpu"))
     assert objective.loss(torch.tensor([[2.0, 1, 0]] * 3), torch.eye(3)).tolist() == pytest.approx(expected, abs=1e-5)
 
 
@@ -184,9 +184,9 @@ def test_a_damaged_resume_file_restarts_the_stage(rig, tmp_path, monkeypatch, ca
     assert changed(unbroken, setup.run(resume=resume)) == set() and "is damaged" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("where", DEVICES)
-def test_streamed_views_train_as_those_in_memory_do_even_if_deleted_or_damaged(rig, capsys, where):
-    setup = rig(where=where, train__precision="fp32")
+@pytest.mark.parametrize("device", DEVICES)
+def test_streamed_views_train_as_those_in_memory_do_even_if_deleted_or_damaged(rig, capsys, device):
+    setup = rig(device=device, train__precision="fp32")
     expected, source = state(setup.run()), setup.source(setup.train)
     source.table = None
     os.unlink(setup.cache.layout.path(setup.train[0].uid, 1))
@@ -200,7 +200,7 @@ def test_a_view_depends_on_its_clip_and_number_alone(rig):
     setup = rig(augment__operations=4, train__drop_path=0.2, train__precision="fp32")
     path = setup.train[0].path
     alone, among = (
-        setup.viewer.training_views(path, [np.random.default_rng(n) for n in seeds]) for seeds in ([2], [0, 1, 2])
+        setup.extractor.training_views(path, [np.random.default_rng(n) for n in seeds]) for seeds in ([2], [0, 1, 2])
     )
     torch.testing.assert_close(alone[0], among[2], atol=1e-4, rtol=1e-4)
     assert not torch.allclose(among[0], among[1], atol=0.1)
@@ -220,23 +220,23 @@ def test_a_clip_of_no_weight_teaches_nothing(rig):
 
 @pytest.mark.parametrize(("views", "kept", "width"), [(1, 49, 64), (3, 49, 64), (2, 3, 10)])
 def test_packing_keeps_a_view_even_with_outlying_channels(views, kept, width):
-    shape, tokens = replace(Shape(), kind="dinov2", frames=3, width=width), torch.randn(views, 3, kept, width)
+    config, tokens = replace(BackboneConfig(), kind="dinov2", frames=3, width=width), torch.randn(views, 3, kept, width)
     tokens[..., :3] = 40 * tokens[..., :3] + 500
     positions, correction = torch.randint(197, tokens.shape[:3]), torch.randn(views, width)
     rows = cache.pack(tokens, positions, correction)
-    assert rows.shape == (views, view_bytes(shape, Cache(tokens=kept / 197)))
-    found = cache.unpack(torch.from_numpy(rows), shape, kept)
+    assert rows.shape == (views, view_bytes(config, Cache(tokens=kept / 197)))
+    found = cache.unpack(torch.from_numpy(rows), config, kept)
     assert (found.tokens - tokens)[..., 3:].std() < 0.01
     assert torch.equal(found.positions, positions) and torch.equal(found.correction, correction)
 
 
-@pytest.mark.parametrize("where", DEVICES)
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["videomae", "vjepa2", "dinov2"])
-def test_a_cached_view_has_the_mean_and_the_features_of_the_whole_view(videos, tmp_path, kind, where):
+def test_a_cached_view_has_the_mean_and_the_features_of_the_whole_view(videos, tmp_path, kind, device):
     random_models.backbone(kind, tmp_path / kind)
-    setup = Rig(tmp_path / kind, videos, tmp_path, where, train__precision="fp32")
+    setup = Rig(tmp_path / kind, videos, tmp_path, device, train__precision="fp32")
     clip, top = setup.train[3], setup.top()
-    whole = setup.viewer.training_views(clip.path, [cache.view_rng(clip.uid, n) for n in range(2)])
+    whole = setup.extractor.training_views(clip.path, [cache.view_rng(clip.uid, n) for n in range(2)])
     [views] = setup.source(setup.train).batches([np.array([3])], 0, np.random.default_rng(0))
     assert views.tokens.shape[2] == round(whole.shape[2] / 4)
     assert all(len(set(group)) == len(group) for group in views.positions.flatten(0, 1).tolist())
@@ -249,7 +249,9 @@ def test_a_cached_view_has_the_mean_and_the_features_of_the_whole_view(videos, t
 
 def test_a_clip_sees_every_view_before_it_sees_one_twice():
     rng, counts = np.random.default_rng(0), np.array([6, 1, 3])
-    seen = np.concatenate([sources.turns(np.array([2, 0, 1]), counts, 2, epoch, rng) for epoch in range(3)], axis=1)
+    seen = np.concatenate(
+        [sources.views_in_turn(np.array([2, 0, 1]), counts, 2, epoch, rng) for epoch in range(3)], axis=1
+    )
     assert seen.tolist() == [[0, 1, 2, 3, 4, 5], [0] * 6, [0, 1, 2, 0, 1, 2]]
 
 
@@ -260,9 +262,9 @@ def test_an_oversampled_clip_is_held_once_and_shows_other_views_at_each_visit(ri
     assert len(source.table) == len(views.tokens.unique(dim=0)) == 8
 
 
-@pytest.mark.parametrize("where", DEVICES)
-def test_every_operation_changes_the_picture_and_treats_frames_alike(where):
-    frames = torch.randint(30, 200, (1, 3, 24, 32), dtype=torch.uint8, device=where).repeat(2, 1, 1, 1)
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_operation_changes_the_picture_and_treats_frames_alike(device):
+    frames = torch.randint(30, 200, (1, 3, 24, 32), dtype=torch.uint8, device=device).repeat(2, 1, 1, 1)
     assert len(augment._operations()) == 15
     for operation in augment._operations():
         result = operation(frames, 0.7, -0.7)

@@ -4,28 +4,23 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import mocks
 import pytest
 from support import AWKWARD_NAME, COUNTS, draw_clip, wait_for
 
-from gen2balance.files import slug
-from gen2balance.pipeline import create, keys
+from gen2balance.features.layout import make_room
+from gen2balance.names import slug
+from gen2balance.store import Store
 from gen2balance.training import checkpoint
+from gen2balance.workspace import create
 
 SLOW = {"generator": {"width": 320, "height": 240, "frames": 30}, "B": 14}
 
 
 def stages(space, table, row):
     """The records of a row's checkpoints, first stage first."""
-    run, records = space.planner().experiment(table, row).tests[0].run, []
-    while run:
-        records.insert(
-            0, checkpoint.read(space.store / f"checkpoints/models/{run.key}.safetensors")[1] | {"key": run.key}
-        )
-        run = run.parent
-    return records
+    return checkpoint.lineage(Store(space.store), space.stages(table, row)[-1].key)
 
 
 def test_the_papers_chain_from_gemini_through_wan_to_videomae(lab, server, wan):
@@ -75,10 +70,7 @@ def test_nothing_is_made_twice_and_no_table_stays_stale(lab):
     (moved / "train/running/0.mp4").rename(moved / "train/running/renamed.MP4")
     space.set({"dataset.train": str(moved / "train"), "dataset.test": str(moved / "test")})
     space.set({"prompts.model": "another", "generator.seed": 3, "max_gpu_hours": 5})
-    space.run(
-        "echo >> Snakefile; sed -i 's/    shell:/    shell: "
-        " # edited/' workflow/rules/*.smk; touch results/quick/*/* data/*"
-    )
+    space.run("echo >> Snakefile; touch results/quick/*/* data/*")
     assert "Nothing to be done" in space.run("snakemake")
 
     for command in (
@@ -134,16 +126,6 @@ def test_b_appends_and_a_new_recipe_or_profile_leaves_the_old_clips(lab):
     space.assert_kept(made, 7)
 
 
-def test_code_is_part_of_a_key_but_its_layout_is_not():
-    assert keys.source_key("x = 1\n") == keys.source_key("# why\n\nx = 1  \n") != keys.source_key("x = 2\n")
-    package = Path(keys.__file__).parent.parent
-    keyed = {file for patterns in keys._CODE.values() for pattern in patterns for file in package.glob(pattern)}
-    unkeyed = {
-        file.name for part in ("features", "training") for file in (package / part).glob("*.py") if file not in keyed
-    }
-    assert unkeyed <= {"__init__.py", "methods.py", "checkpoint.py"}  # A method's stages are keyed by their values.
-
-
 def test_kills_and_rival_runs_make_each_clip_once(lab):
     space = lab(**SLOW)
     with space.background("snakemake clips"):
@@ -171,7 +153,10 @@ def test_queued_jobs_keep_their_recipe_and_a_killed_training_goes_on(lab):
         wait_for(lambda: list(space.store.glob("cache/tokens/*/*/*")) and len(space.clips()) == 5)
         (space.root / "params.yaml").write_text(settings)
         wait_for(
-            lambda: list(space.root.glob(".snakemake/gen2balance/*/cache/*-1")) and list(space.store.glob("claims/*"))
+            lambda: (
+                len(list(space.root.glob(".snakemake/gen2balance/*/cache/*[!n]"))) == 2
+                and list(space.store.glob("claims/*"))
+            )
         )
     assert not space.checkpoints()
     made = space.made()
@@ -190,6 +175,7 @@ def test_a_failed_run_says_why_and_leaves_no_old_figure(lab):
 
     space.set({"train.lr": 1e30})
     assert "why jobs failed:\n  - The loss stopped being finite" in space.fails("snakemake")
+    assert any("stopped being finite" in log.read_text() for log in space.root.glob("logs/*/train/*.log"))
     assert (
         not (space.root / "results/quick.csv").exists()
         and not (space.root / "results/quick/filled/metrics.json").exists()
@@ -271,7 +257,6 @@ def test_each_local_gpu_gets_one_job_at_a_time(lab, tmp_path, monkeypatch):
 
 def test_two_gpus_go_to_two_jobs(tmp_path):
     from gen2balance.pipeline import gpus
-    from gen2balance.store import Store
 
     with gpus.reserved(["0", "1"], Store(tmp_path)) as first, gpus.reserved(["0", "1"], Store(tmp_path)) as second:
         assert (first, second) == ("0", "1")
@@ -335,7 +320,61 @@ def test_the_cache_only_grows_with_b_and_other_settings_caches_make_room(lab):
     size = sum(path.stat().st_size for path in grown) / 1e9
     for budget, kept in ((2.1 * size, True), (1.9 * size, False)):
         space.set({"augment.flip": 0, "cache.disk_gb": budget})
-        planner = space.planner()
-        planner.scheduler.jobs(planner.experiments("quick"))
-        planner.scheduler.make_room()
+        make_room(Store(space.store), space.plan().cache_gigabytes, budget)
         assert all(path.exists() == kept for path in grown)
+
+
+def test_a_refused_run_and_the_commands_that_only_look_change_no_file(lab):
+    space = lab()
+    space.run("dvc repro")
+    space.commit()
+    draw_clip(space.videos / "train/waving/new.mp4", "waving", 50)
+    space.set({"B": 6, "cache.disk_gb": 1e-9})
+    before = space.files()
+    assert "This run cannot start" in space.fails("snakemake all scores results/report.html")
+    assert "quick/filled: the real training clips changed" in space.run("gen2balance plan")
+    assert "quick/filled: the real training clips changed" in space.run("snakemake -n")
+    space.run("gen2balance check", status=2)
+    assert space.files() == before
+
+    space.set(
+        {"generator": {"backend": "diffusers", "width": None, "height": None, "frames": None}, "max_gpu_hours": 0}
+    )
+    dvc_own = (".dvc/tmp", ".dvc/cache", "dvc.lock", "data/inputs", "data/manifest.json")
+    before = space.files(*dvc_own)
+    assert "over max_gpu_hours" in space.run("dvc repro", status=None)
+    assert space.files(*dvc_own) == before
+    clip = space.videos / "test/waving/0.mp4"
+    assert space.json(f"gen2balance predict results/quick/filled {clip} --json")[0]["label"] == "waving"
+
+
+def test_a_plan_does_not_depend_on_the_order_of_its_targets(lab):
+    space = lab(studies__scaling=[0, 3, 6])
+    targets = ["results/table5.csv", "results/scaling.csv", "clips", "results/report.html", "results/main/crt"]
+    plans = [space.plan(*targets[n:], *reversed(targets[:n])) for n in range(len(targets))]
+    assert all(list(plan.graph.needs.items()) == list(plans[0].graph.needs.items()) for plan in plans)
+    made = [(job.folder, clip) for job in plans[0].graph.jobs.values() if job.kind == "generate" for clip in job.ids]
+    assert len(made) == len(set(made)) == 10
+
+
+def test_a_users_own_rule_may_need_any_result_and_every_job_has_a_log(lab):
+    space = lab(B=2)
+    with open(space.root / "Snakefile", "a") as snakefile:
+        snakefile.write(
+            '\nrule mine:\n    input: "results/{table}.csv", "results/table5/a/metrics.json"\n'
+            '    output: "{table}.txt"\n    shell: "cat {input} > {output}"\n'
+        )
+    space.run("snakemake quick.txt")
+    assert "filled," in (space.root / "quick.txt").read_text()
+    logs = list(space.root.glob("logs/*/*/*.log"))
+    assert {log.parent.name for log in logs} == {
+        "write_prompts",
+        "generate",
+        "cache",
+        "train",
+        "evaluate",
+        "row",
+        "table",
+    }
+    assert any("| filled" in log.read_text() for log in logs) and "logs" not in space.run("git status --short")
+    assert "Runs one stage" in space.run("snakemake --list-rules")

@@ -1,127 +1,94 @@
-"""The commands. Each imports what it needs when it runs, so that start-up stays short."""
+"""The argument parser. A command's code is imported when it runs, so that start-up stays short."""
 
 import argparse
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gen2balance.errors import bullets, explained, note
-
-if TYPE_CHECKING:
-    from gen2balance.pipeline.planner import Planner
-    from gen2balance.pipeline.workspace import Workspace
+from gen2balance.errors import explained, note
 
 Arguments = argparse.Namespace
 
 
-def _workspace() -> "Workspace":
-    from gen2balance.pipeline.workspace import Workspace
-
-    return Workspace.around(Path.cwd())
-
-
-def _planner() -> "Planner":
-    from gen2balance.pipeline.planner import Planner
-
-    return Planner(_workspace())
-
-
 def init(args: Arguments) -> None:
     """Make a workspace, with git and DVC ready."""
-    from gen2balance.pipeline.create import create
+    from gen2balance.commands.init import run
 
-    create(args.dir, args.preset, args.set)
-    print(f"Made {args.dir}. Its settings are in params.yaml. Next, from inside it:")
-    print("  gen2balance check\n  gen2balance plan\n  snakemake results/table5.csv")
+    run(args.dir, args.preset, args.set)
+
+
+def upgrade(args: Arguments) -> None:
+    """Bring a workspace from an earlier release up to date, and keep your edits."""
+    from gen2balance.commands.upgrade import run
+
+    run()
 
 
 def check(args: Arguments) -> int:
     """Validate the settings and the data."""
-    from gen2balance.pipeline.checks import check
+    from gen2balance.commands.check import run
 
-    found = check(_workspace())
-    if args.json:
-        print(json.dumps(found, indent=1))
-    else:
-        for name, row in found["classes"].items():
-            print(f"{row['train']:>7} train {row['test']:>6} test  {row['group']:<8} {name}")
-        for key, title in (("notes", "Notes:"), ("before_running", "Before a run here:"), ("problems", "Problems:")):
-            if found[key]:
-                print(bullets(title, found[key]))
-        print("The settings and the data are sound." if found["ok"] else "This workspace cannot run.")
-    return 0 if found["ok"] else 2
+    return run(as_json=args.json)
 
 
 def plan(args: Arguments) -> None:
     """Show what a run will cost, and what is already made."""
-    from gen2balance.pipeline import cost
+    from gen2balance.commands.plan import run
 
-    found = cost.plan(_planner(), args.target, args.hours)
-    print(json.dumps(found, indent=1) if args.json else cost.describe(found))
+    run(args.target, args.hours, as_json=args.json)
 
 
 def import_(args: Arguments) -> None:
     """Take the authors' released clips, prompts and split files into the store."""
-    from gen2balance.pipeline.imports import import_release
+    from gen2balance.commands.import_release import run
 
-    print(import_release(_workspace(), args.path))
+    run(args.path)
 
 
 def verify(args: Arguments) -> int:
     """Check that every recorded clip and checkpoint is present and intact."""
-    from gen2balance.pipeline import verify
+    from gen2balance.commands.verify import run
 
-    workspace = _workspace()
-    if args.remote is None:
-        checked, faults = verify.local(workspace, repair=args.repair, forget=args.forget)
-    else:
-        checked, faults = verify.remote(workspace, args.remote or None, repair=args.repair)
-    print(bullets(f"Checked {checked:,} files, and found:", faults) if faults else f"All {checked:,} files are intact.")
-    return 2 if faults and not (args.repair or args.forget) else 0
-
-
-def predict(args: Arguments) -> int:
-    """Classify videos with a row's model or an exported one."""
-    from gen2balance.pipeline.models import print_predictions
-
-    return print_predictions(args.model, args.video, args.top, "json" if args.json else "csv" if args.csv else "text")
-
-
-def export(args: Arguments) -> None:
-    """Write a row's model as a folder that needs no workspace."""
-    from gen2balance.pipeline.models import export
-
-    export(args.model, args.dir)
-    print(f"Exported to {args.dir}.")
+    return run(args.remote, repair=args.repair, forget=args.forget)
 
 
 def review(args: Arguments) -> None:
     """Accept or reject generated clips in a local page."""
-    from gen2balance.pipeline import reviewing
+    from gen2balance.commands.review import run
 
-    if args.results:
-        print(reviewing.study_results(_workspace()))
-    else:
-        reviewing.serve(_planner(), args.port, args.blind, args.clips)
+    run(args.port, args.blind, args.clips, results=args.results)
+
+
+def predict(args: Arguments) -> int:
+    """Classify videos with a row's model or an exported one."""
+    from gen2balance.commands.predict import run
+
+    return run(args.model, args.video, args.top, "json" if args.json else "csv" if args.csv else "text")
+
+
+def export(args: Arguments) -> None:
+    """Write a row's model as a folder that needs no workspace."""
+    from gen2balance.commands.export import run
+
+    run(args.model, args.dir)
 
 
 def survey(args: Arguments) -> None:
-    from gen2balance.pipeline.stages import survey
+    from gen2balance.commands.survey import run
 
-    survey(_planner())
+    run()
 
 
 def publish(args: Arguments) -> None:
-    from gen2balance.pipeline.sharing import publish
+    from gen2balance.commands.publish import run
 
-    publish(_workspace(), whole=args.whole)
+    run(whole=args.whole)
 
 
 def work(args: Arguments) -> None:
-    from gen2balance.pipeline.work import run
+    from gen2balance.pipeline.worker import run
 
-    run(args.recipe)
+    run(args.order)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -130,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     sub = {}
-    for command in (init, check, plan, import_, verify, review, predict, export, survey, publish, work):
+    for command in (init, upgrade, check, plan, import_, verify, review, predict, export, survey, publish, work):
         name = command.__name__.rstrip("_")
         shown: dict[str, Any] = {"help": command.__doc__} if command.__doc__ else {}
         sub[name] = commands.add_parser(name, description=command.__doc__ or "A step of the workflow.", **shown)
@@ -161,7 +128,7 @@ def _parser() -> argparse.ArgumentParser:
     sub["predict"].add_argument("--csv", action="store_true")
     sub["export"].add_argument("dir", type=Path, metavar="DIR")
     sub["publish"].add_argument("--whole", action="store_true")
-    sub["work"].add_argument("recipe", type=Path)
+    sub["work"].add_argument("order", type=Path)
     for name in ("check", "plan", "predict"):
         sub[name].add_argument("--json", action="store_true")
     return parser

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from gen2balance.errors import UserError, bullets
 from gen2balance.files import read_yaml
@@ -21,6 +21,9 @@ Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fill = Annotated[int, Field(ge=0, le=MAX_B)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
+Choice = Annotated[str, AfterValidator(lambda name: name.strip() if ":" in name else name.strip().lower())]
+"""An entry of a registry, in any case, or FILE.py:NAME. The workspace checks that it exists."""
+Precision = Literal["auto", "bf16", "fp32"]
 Tier = Literal["naive", "diversity", "profile", "exemplars"]
 Preset = Literal["paper", "fast", "24gb"]
 
@@ -41,7 +44,8 @@ class Dataset(Section):
 
 
 class Prompts(Section):
-    writer: Literal["gemini", "openai", "local", "template"] = doc("gemini", "gemini, openai, local or template.")
+    writer: Choice = doc("gemini", "gemini, openai, local, template, or your own as FILE.py:NAME.")
+    options: dict[str, Any] = doc({}, "Keyword arguments for your own writer.")
     model: str = doc("gemini-3.8-flash", "The writer's model. Changing it keeps the prompts already written.")
     tier: Tier = doc("exemplars", "naive, diversity, profile or exemplars.")
     send_videos: bool = doc(False, "Whether five training clips a class may leave this machine.")
@@ -53,7 +57,8 @@ class Prompts(Section):
 
 
 class Generator(Section):
-    backend: Literal["diffusers", "stills", "pool", "sketch"] = doc("diffusers", "diffusers, stills, pool or sketch.")
+    backend: Choice = doc("diffusers", "diffusers, stills, pool, sketch, or your own as FILE.py:NAME.")
+    options: dict[str, Any] = doc({}, "Keyword arguments for your own generator.")
     model: str = doc(WAN, "A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.")
     preset: Preset = doc("paper", "paper, fast or 24gb.")
     pool: str | None = doc(None, "A folder of class folders, for the pool backend.")
@@ -105,7 +110,7 @@ class Train(Section):
     repeats: Annotated[int, Field(ge=1, le=16)] = doc(2, "Views of each clip in a step.")
     label_smoothing: Share = 0.0
     mixup: Amount = doc(0.0, "Beta parameter of mixup on pooled features. 0 is off.")
-    precision: Literal["auto", "bf16", "fp32"] = doc("auto", "auto takes bf16 where the hardware has it.")
+    precision: Precision = doc("auto", "auto takes bf16 where the hardware has it.")
     compile: bool = doc(False, "Compile the trained block. Needs a C++ compiler, and repays only long stages.")
 
 
@@ -136,7 +141,7 @@ class Filter(Section):
     action: Literal["none", "drop", "weight"] = doc("none", "What to do with poor generated clips.")
     threshold: Share = doc(0.1, "A clip is poor if its quality is below this.")
     refill: Share = doc(0.0, "Share of extra clips to make, to stand in for those dropped.")
-    text_weight: Share = doc(0.0, "The say of scoring.text_model in quality; the real clips have the rest.")
+    text_weight: Share = doc(0.0, "Weight of the class name in quality. The rest goes to likeness to real clips.")
 
 
 class Studies(Section):
@@ -160,6 +165,7 @@ class Stage(Section):
     data: Literal["real", "filled", "generated", "repeated", "full"] = "real"
     sampler: Literal["shuffle", "balanced"] = "shuffle"
     loss: str = "ce"
+    options: dict[str, Any] = doc({}, "Keyword arguments for your own loss.")
     prior: Literal["real", "seen"] = "real"
     layers: Literal["top", "head"] = "top"
     head: Literal["keep", "reset", "etf"] = "keep"
@@ -174,6 +180,8 @@ class Stage(Section):
 
 
 class Method(Section):
+    """Stages that each start from the last one's weights, and any correction of the logits at test time."""
+
     stages: list[Stage] = Field(min_length=1)
     adjust: Literal["none", "additive", "multiplicative"] = "none"
     tau: Amount = 1.0
@@ -185,6 +193,8 @@ class OwnRow(Section):
 
 
 class Settings(Section):
+    """The whole of params.yaml. It is frozen: `changed` gives a validated copy with other values."""
+
     B: Fill | None = doc(330, "Clips that a class is filled to. null means the largest class.")
     seeds: list[Whole] = Field(
         default=[0], min_length=1, description="Training seeds. Tables show the mean and spread."
@@ -251,9 +261,10 @@ def validated(values: Any) -> Settings:
     except ValidationError as error:
         faults = []
         for fault in error.errors():
-            where, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+            location = ".".join(map(str, fault["loc"]))
+            message = fault["msg"].removeprefix("Value error, ")
             got = "" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})"
-            faults.append(f"{where}: {message}{got}" if where else f"{message}{got}")
+            faults.append(f"{location}: {message}{got}" if location else f"{message}{got}")
         raise UserError(bullets("The settings are not valid:", faults)) from None
 
 

@@ -1,13 +1,11 @@
-"""Names, hashes and writes that a kill cannot leave half done."""
+"""Reading files, and writes that a kill cannot leave half done."""
 
 import errno
 import hashlib
 import json
 import os
-import re
 import shutil
 import time
-import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,35 +15,9 @@ from typing import Any, TextIO
 from gen2balance.errors import UserError
 
 
-def digest(value: object, length: int = 16) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
-
-
-def seed_of(*names: object) -> int:
-    """A 60-bit seed that depends on the names alone."""
-    return int(digest(names, 15), 16)
-
-
 def file_hash(path: Path | str, algorithm: str = "sha256") -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
-
-
-def identity(name: str) -> str:
-    """What two spellings of one class share: case, spacing and underscores do not count."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
-
-
-def slug(name: str) -> str:
-    """A name that is safe in a path or a command. It ends in a hash wherever characters were lost."""
-    plain = identity(name)
-    safe = "-".join(re.findall(r"[a-z0-9]+", plain))[:48].strip("-")
-    return safe if safe and safe.replace("-", " ") == plain else f"{safe or 'x'}_{digest(plain, 8)}"
-
-
-def tag(name: str) -> str:
-    """The slug of a data set, label or model, in whose names a hyphen is as good as a space."""
-    return slug(name.replace("-", " "))
 
 
 def names_in(folder: Path) -> list[str]:
@@ -57,7 +29,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 @contextmanager
-def beside(path: Path) -> Iterator[Path]:
+def temporary_path(path: Path) -> Iterator[Path]:
     """A hidden temporary name next to `path`, removed afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.part")
@@ -68,7 +40,7 @@ def beside(path: Path) -> Iterator[Path]:
 
 
 def replace(path: Path, data: bytes | str) -> None:
-    with beside(path) as temporary:
+    with temporary_path(path) as temporary:
         temporary.write_bytes(data.encode() if isinstance(data, str) else data)
         temporary.replace(path)
 
@@ -89,7 +61,7 @@ def link(source: Path | str, target: Path | str) -> None:
         if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EMLINK):
             raise
         if not os.path.exists(target):
-            with beside(Path(target)) as temporary:
+            with temporary_path(Path(target)) as temporary:
                 shutil.copy2(source, temporary)
                 temporary.replace(target)
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gen2balance.errors import UserError
-from gen2balance.files import digest, file_hash, read_json
+from gen2balance.files import file_hash, read_json
+from gen2balance.names import digest
 from gen2balance.store import Store
 
 WEIGHTS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
@@ -29,7 +30,8 @@ def locate(model: str, store: Store | None = None, *, download: bool = False) ->
     from huggingface_hub import snapshot_download
 
     parts = model.split("/", 2)
-    repo, file = "/".join(parts[:2]), "".join(parts[2:])
+    repo = "/".join(parts[:2])
+    file = "".join(parts[2:])
     pinned = read_json(_pin(store, model))["revision"] if store and _pin(store, model).exists() else None
     try:
         patterns = [file] if file else WEIGHTS

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gen2balance.errors import note
-from gen2balance.files import beside, check_format, digest, file_hash, link, names_in, read_json
+from gen2balance.files import check_format, file_hash, link, names_in, read_json, temporary_path
+from gen2balance.names import digest
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -21,19 +22,33 @@ LEASE_SECONDS = 120.0
 
 @dataclass(frozen=True)
 class Store:
+    """A folder of prompts, clips, checkpoints and results, laid out as docs/formats.md says.
+
+    A file appears whole or not at all, and is never overwritten. Any number of jobs may use one store, on any nodes.
+    """
+
     root: Path
 
     def open(self) -> "Store":
+        """Refuses a store of a later format. Writes nothing."""
+        marker = self.root / "format.json"
+        if marker.exists():
+            check_format(read_json(marker).get("format"), FORMAT, marker)
+        return self
+
+    def create(self) -> None:
+        """Marks a new store with its format."""
         marker = self.root / "format.json"
         if not marker.exists():
             self.put_json(marker, {"format": FORMAT})
-        check_format(read_json(marker).get("format"), FORMAT, marker)
-        return self
 
     @property
     def cache(self) -> Path:
         """What can be deleted at any time."""
         return self.root / "cache"
+
+    def token_cache(self, key: str) -> Path:
+        return self.cache / "tokens" / key
 
     def checkpoint(self, key: str) -> Path:
         return self.root / "checkpoints" / "models" / f"{key}.safetensors"
@@ -43,7 +58,7 @@ class Store:
         return self.root / "checkpoints" / "results" / f"{key}.json"
 
     def scratch(self) -> AbstractContextManager[Path]:
-        return beside(self.root / "tmp" / "file")
+        return temporary_path(self.root / "tmp" / "file")
 
     def put(self, path: Path, data: bytes) -> None:
         """If the name is taken, the first file stays."""
@@ -76,11 +91,11 @@ class Store:
         finally:
             lease.release()
 
-    def shelves(self, only: str | None = None) -> Iterator["Shelf"]:
+    def clip_dirs(self, only: str | None = None) -> Iterator["ClipDir"]:
         for collection in [only] if only else names_in(self.root / "synthetic"):
             for name in names_in(self.root / "synthetic" / collection):
-                if (shelf := Shelf(self, collection, name)).folder.is_dir():
-                    yield shelf
+                if (clip_dir := ClipDir(self, collection, name)).folder.is_dir():
+                    yield clip_dir
 
 
 def _seal(finished: Path, path: Path) -> None:
@@ -96,8 +111,11 @@ def own_id(index: int) -> str:
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """The clips of one class in one collection, their records, and their order."""
+class ClipDir:
+    """The folder of one class in one collection: its clips, their records and their order.
+
+    The order only grows at its end, so the clips for a smaller B are the start of those for a larger one.
+    """
 
     store: Store
     collection: str
@@ -136,7 +154,8 @@ class Shelf:
         """The append-only list of ids, made or not: those listed, then our own by number, without end."""
         listed = self.listed()
         yield from listed
-        taken, index = set(listed), 0
+        taken = set(listed)
+        index = 0
         while True:
             if (clip := own_id(index)) not in taken:
                 yield clip

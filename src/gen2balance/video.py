@@ -85,15 +85,18 @@ class VideoFile:
     def read(self, indices: Sequence[int] | NDArray[np.int64], reader: str = "pyav", side: int | None = None) -> Frames:
         """Those frames, each decoded once, with the short side reduced to at most `side`."""
         wanted, back = np.unique(indices, return_inverse=True)
-        decode = self._decord if reader == "decord" else self._pyav
-        return np.stack(_guarded(self.path, lambda: _fitted(decode(wanted.tolist()), side)))[back]
+        frames = _decord_frames(self, wanted.tolist()) if reader == "decord" else self._pyav(wanted.tolist())
+        return np.stack(_guarded(self.path, lambda: _fitted(frames, side)))[back]
 
     def _pyav(self, wanted: list[int]) -> Iterator[Frames]:
         with _opened(self.path) as (container, stream):
-            frames, at, frame = container.decode(stream), -1, None
+            frames = container.decode(stream)
+            at = -1
+            frame = None
             for index in wanted:
                 if self.stamps is not None and index - at > SEEK_FRAMES:
-                    frames, at = _from_before(container, stream, self.stamps, index), -1
+                    frames = _from_before(container, stream, self.stamps, index)
+                    at = -1
                 while at < index and (following := next(frames, None)) is not None:
                     frame = following
                     at = at + 1 if self.stamps is None else int(np.searchsorted(self.stamps, frame.pts))
@@ -102,22 +105,23 @@ class VideoFile:
                     raise Unreadable(self.path, f"only {at + 1} of its {len(self)} frames decode")
                 yield np.rot90(frame.to_ndarray(format="rgb24", threads=1), round(frame.rotation / 90))
 
-    def _decord(self, wanted: list[int]) -> Iterator[Frames]:
-        try:
-            import decord  # Only here: imported before torch, it can crash CUDA's start-up.
-        except ImportError:
-            raise UserError("decord is not installed on this machine. Set video.reader to pyav.") from None
-        try:
-            # A tolerance of 0 makes decord raise where it would repeat another frame.
-            reader = decord.VideoReader(os.path.abspath(self.path), num_threads=1, fault_tol=0)
-            hidden = len(reader) - len(self)
-            if hidden:
-                raise RuntimeError(f"it counts {len(reader)} frames where there are {len(self)}")
-            for start in range(0, len(wanted), 16):
-                yield from reader.get_batch(wanted[start : start + 16]).asnumpy()
-        except (RuntimeError, decord.DECORDError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise Unreadable(self.path, f"decord cannot read it ({cause}); set video.reader to pyav") from None
+
+def _decord_frames(file: VideoFile, wanted: list[int]) -> Iterator[Frames]:
+    try:
+        import decord  # Only here: imported before torch, it can crash CUDA's start-up.
+    except ImportError:
+        raise UserError("decord is not installed on this machine. Set video.reader to pyav.") from None
+    try:
+        # A tolerance of 0 makes decord raise where it would repeat another frame.
+        reader = decord.VideoReader(os.path.abspath(file.path), num_threads=1, fault_tol=0)
+        hidden = len(reader) - len(file)
+        if hidden:
+            raise RuntimeError(f"it counts {len(reader)} frames where there are {len(file)}")
+        for start in range(0, len(wanted), 16):
+            yield from reader.get_batch(wanted[start : start + 16]).asnumpy()
+    except (RuntimeError, decord.DECORDError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise Unreadable(file.path, f"decord cannot read it ({cause}); set video.reader to pyav") from None
 
 
 def _from_before(container: Any, stream: Any, stamps: NDArray[np.int64], index: int) -> Iterator[Any]:
@@ -150,7 +154,9 @@ def scan(path: Path | str) -> VideoFile:
 
 def _scan(path: Path | str) -> VideoFile:
     with _opened(path) as (container, stream):
-        stamps, end, broken = [], 0.0, False
+        stamps = []
+        end = 0.0
+        broken = False
         for packet in container.demux():
             if not packet.size:
                 continue
@@ -163,7 +169,8 @@ def _scan(path: Path | str) -> VideoFile:
                     raise Unreadable(path, f"over the limit of {MAX_FRAMES:,} frames")
         if not stamps:
             raise Unreadable(path, "it has no frames")
-        kind, rate = container.format.name.split(",")[0], float(stream.average_rate or stream.guessed_rate or 30)
+        kind = container.format.name.split(",")[0]
+        rate = float(stream.average_rate or stream.guessed_rate or 30)
         if broken or _ends_early(container, stream, kind, end, rate):
             raise Unreadable(path, f"it is cut off after {len(stamps)} frames")
         if kind == "avi" or None in stamps or len(set(stamps)) < len(stamps):
@@ -197,7 +204,9 @@ def write(
         # Without cpu-independent, x264's bytes vary from run to run with what was in memory.
         options = {"crf": str(crf), "preset": preset, "threads": "1", "x264-params": "cpu-independent=1"}
         stream = container.add_stream("libx264", rate=fps, options=options)
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        stream.width = width
+        stream.height = height
+        stream.pix_fmt = "yuv420p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")))
         container.mux(stream.encode())

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gen2balance.errors import UserError, bullets
-from gen2balance.files import identity, read_json, read_text
+from gen2balance.files import read_json, read_text
+from gen2balance.names import identity
 
 MAX_CLIPS = 1_000_000
 MAX_LIST_BYTES = 100 * 10**6
@@ -52,7 +53,8 @@ class Entry(NamedTuple):
 
 def videos_under(folder: Path) -> Iterator[str]:
     """Relative paths of the videos below a folder, leaving out hidden and stray files."""
-    seen, count = set(), 0
+    seen = set()
+    count = 0
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:
             folders.clear()

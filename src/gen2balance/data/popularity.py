@@ -8,9 +8,9 @@ from itertools import chain, islice
 from pathlib import Path
 
 from gen2balance.data.listing import SEPARATORS
-from gen2balance.data.splits import phrase
 from gen2balance.errors import UserError
-from gen2balance.files import identity, open_text
+from gen2balance.files import open_text
+from gen2balance.names import identity, phrase
 
 SAMPLED_LINES = 20_000
 COUNT_TITLES = ("count", "counts", "hits", "mentions", "frequency", "popularity")
@@ -56,18 +56,22 @@ def _mentions(lines: Iterable[str], names: Mapping[str, str]) -> Iterator[list[s
 
 
 def _table(file: Path, rows: Iterable[list[str]], names: Mapping[str, str]) -> dict[str, int]:
-    counts, column, width = Counter[str](), None, 0
+    counts = Counter[str]()
+    column = None
+    width = 0
     for number, row in enumerate(rows, 1):
-        cells, where = [identity(cell) for cell in row], f"dataset.popularity: {file}, line {number}"
+        cells = [identity(cell) for cell in row]
+        location = f"dataset.popularity: {file}, line {number}"
         if name := next((cell for cell in cells if cell in names), None):
             others = [cell for cell in cells if cell and cell != name] if column is None else cells[column:][:1]
             if len(others) != 1 or (width and any(cells[width:])):
-                raise UserError(f"{where}: expected a class and a count. With more columns, head one `count`.")
+                raise UserError(f"{location}: expected a class and a count. With more columns, head one `count`.")
             if (count := _whole(others[0])) is None:
-                raise UserError(f"{where}: the count `{others[0]}` is not plainly a whole number.")
+                raise UserError(f"{location}: the count `{others[0]}` is not plainly a whole number.")
             counts[names[name]] += count
         elif not counts and (title := next((cell for cell in cells if cell in COUNT_TITLES), None)):
-            column, width = cells.index(title), len(cells)
+            column = cells.index(title)
+            width = len(cells)
     if absent := sorted(set(names.values()) - counts.keys()):
         raise UserError(f"dataset.popularity: {file} has no count for {', '.join(absent[:10])}. Give each class a row.")
     return counts

@@ -20,7 +20,8 @@ class Facts(NamedTuple):
 class Prober:
     def __init__(self, memory: Path, readable: Iterable[str] = ()) -> None:
         """`readable` holds the hashes of videos that are known to be sound."""
-        self.memory, self.readable = memory, set(readable)
+        self.memory = memory
+        self.readable = set(readable)
         self.known: dict[str, list[str]] = {}
         self.facts: dict[str, Facts] = {}
         with suppress(OSError, ValueError):
@@ -53,10 +54,10 @@ class Prober:
         if new:
             from tqdm import tqdm
 
-            from gen2balance.device import ahead
+            from gen2balance.hardware import prefetch_map
 
             try:
-                found = tqdm(ahead(self._examine, new), "Checking videos", len(new), delay=2, unit="video")
+                found = tqdm(prefetch_map(self._examine, new), "Checking videos", len(new), delay=2, unit="video")
                 self.facts.update(zip(new, found, strict=True))
             finally:
                 self._save()

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from gen2balance.data.listing import Entry
-from gen2balance.files import digest, identity
+from gen2balance.names import digest, identity
 
 
 def by_class(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -19,7 +19,8 @@ def hold_out(entries: list[Entry], share: float, seed: int) -> tuple[list[Entry]
     """Holds out about `share` of each class, in whole source videos, and leaves every class a clip to train on."""
     classes = [Counter(entry.source for entry in members) for _, members in sorted(by_class(entries).items())]
     orders = [sorted(sizes, key=lambda source: digest([seed, "hold", source])) for sizes in classes]
-    kept, held = {order[-1] for order in orders}, set[str]()
+    kept = {order[-1] for order in orders}
+    held: set[str] = set()
     for sizes, order in zip(classes, orders, strict=True):
         taken = sum(size for source, size in sizes.items() if source in held)
         for source in order:
@@ -50,11 +51,6 @@ def long_tail(counts: Mapping[str, int], ratio: float, seed: int) -> dict[str, i
 
 
 def reorder(profile: Iterable[int], hits: Mapping[str, int], available: Mapping[str, int]) -> dict[str, int]:
-    """Gives the largest count to the class with the most hits, and so on down, as far as each has clips."""
+    """Keeps the same class sizes, but gives the smallest ones to the classes with the fewest hits."""
     order = sorted(available, key=lambda name: (-hits.get(name, 0), name))
     return {name: min(n, available[name]) for name, n in zip(order, sorted(profile, reverse=True), strict=True)}
-
-
-def phrase(name: str) -> str:
-    """A class name as words: `HandstandWalking` and `handstand_walking` give `handstand walking`."""
-    return identity(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))

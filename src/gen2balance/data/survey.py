@@ -13,7 +13,7 @@ from gen2balance.data.listing import Entry, Finder, list_files, read_folder, rea
 from gen2balance.data.manifest import Clip, Manifest
 from gen2balance.data.probe import MISSING, Prober
 from gen2balance.errors import UserError
-from gen2balance.files import digest, identity
+from gen2balance.names import digest, identity
 
 MAX_CLASSES = 10_000
 TEST_SHARE = 0.2
@@ -40,7 +40,8 @@ class _Absent(UserError):
 def survey(dataset: Dataset, pool: str | None, resolve: Callable[[str], Path], old: Manifest, prober: Prober) -> Survey:
     """Where videos are absent and their settings unchanged, the old manifest stands, so a clone can plan."""
     surveyor = _Surveyor(dataset, resolve, prober)
-    found, clips = surveyor.found, list[Clip]()
+    found = surveyor.found
+    clips: list[Clip] = []
     real = digest(dataset.model_dump(exclude={"name", "full", "skip_unreadable"}))
     origins = {"train": real, "test": real}
     steps: list[tuple[list[str], Callable[[], list[Clip]]]] = [(["train", "test"], surveyor.train_and_test)]
@@ -64,13 +65,15 @@ def survey(dataset: Dataset, pool: str | None, resolve: Callable[[str], Path], o
             break
     found.manifest = Manifest(clips, origins, dataset.benchmark, bool(dataset.popularity or dataset.ratio))
     if clips:
-        surveyor.judge()
+        surveyor.find_faults()
     return found
 
 
 class _Surveyor:
     def __init__(self, dataset: Dataset, resolve: Callable[[str], Path], prober: Prober) -> None:
-        self.dataset, self.resolve, self.prober = dataset, resolve, prober
+        self.dataset = dataset
+        self.resolve = resolve
+        self.prober = prober
         self.found = Survey(Manifest([]))
         self.published = [] if dataset.benchmark == "none" else benchmarks.classes(dataset.benchmark)
         self.sources: dict[tuple[str, str], str] = {}
@@ -140,7 +143,8 @@ class _Surveyor:
         return [Clip(split, e.label, e.path, *facts[path]) for e, path in zip(entries, paths, strict=True)]
 
     def train_and_test(self) -> list[Clip]:
-        dataset, roots = self.dataset, self.found.roots
+        dataset = self.dataset
+        roots = self.found.roots
         train = self._read("train", dataset.train, "dataset.train")
         spellings = Counter(entry.label for entry in train)
         classes = [row.name for row in self.published] or sorted(spellings, key=lambda n: (spellings[n], n.swapcase()))
@@ -164,7 +168,8 @@ class _Surveyor:
         return bool(self.published or self.dataset.ratio or self.dataset.popularity)
 
     def _counts(self, train: list[Entry]) -> dict[str, int]:
-        dataset, available = self.dataset, dict(Counter(entry.label for entry in train))
+        dataset = self.dataset
+        available = dict(Counter(entry.label for entry in train))
         counts = {row.name: row.clips for row in self.published} or available
         short = [
             f"{name} ({available.get(name, 0)} of {n})" for name, n in counts.items() if available.get(name, 0) < n
@@ -193,8 +198,9 @@ class _Surveyor:
     def _marks(self, clip: Clip) -> list[str]:
         return [mark for mark in (clip.sha256, self.sources.get((clip.split, clip.path))) if mark]
 
-    def judge(self) -> None:
-        found, manifest = self.found, self.found.manifest
+    def find_faults(self) -> None:
+        found = self.found
+        manifest = self.found.manifest
         if bad := [f"{found.path(clip)}: {clip.problem}" for clip in manifest.clips if clip.problem]:
             if self.dataset.skip_unreadable:
                 found.notes += [f"Left out {fault}" for fault in bad]

@@ -1,6 +1,5 @@
 """Class-average accuracy by group, and its uncertainty."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
@@ -10,7 +9,8 @@ GROUPS = ("few", "tail", "head")
 
 def per_class(labels: Sequence[str], right: Sequence[float]) -> dict[str, float]:
     """Percent right, for the classes that have test clips."""
-    sizes, hits = Counter(labels), dict.fromkeys(labels, 0.0)
+    sizes = Counter(labels)
+    hits = dict.fromkeys(labels, 0.0)
     for label, hit in zip(labels, right, strict=True):
         hits[label] += hit
     return {label: 100 * hits[label] / sizes[label] for label in sorted(sizes)}
@@ -36,19 +36,28 @@ def paired_interval(
     It resamples the seeds, and the clips within each class, and keeps each pair together.
     """
     import numpy as np
+    from scipy import stats
 
-    rng, gaps, names = np.random.default_rng(0), np.asarray(differences, dtype=float), np.array(list(labels))
-    seeds = rng.multinomial(len(gaps), np.full(len(gaps), 1 / len(gaps)), draws) / len(gaps)
-    means = []
-    for name in np.unique(names):
-        patterns, counts = np.unique(gaps[:, names == name], axis=1, return_counts=True)
-        clips = rng.multinomial(counts.sum(), counts / counts.sum(), draws) / counts.sum()
-        means.append(((seeds @ patterns) * clips).sum(1))
-    low, high = np.percentile(100 * np.mean(means, axis=0), [2.5, 97.5])
-    return float(low), float(high)
+    gaps = np.asarray(differences, dtype=float)
+    names = np.array(list(labels))
+    samples = [np.arange(len(gaps)), *(np.flatnonzero(names == name) for name in np.unique(names))]
+    varied = [sample for sample in samples if len(sample) > 1]  # scipy refuses a sample of one.
+
+    def mean_gap(*drawn: np.ndarray, axis: int) -> np.ndarray:
+        redrawn = iter(drawn)
+        seeds, *classes = (next(redrawn) if len(sample) > 1 else sample for sample in samples)
+        means = (gaps[seeds[..., :, None], clips[..., None, :]].mean((-2, -1)) for clips in classes)
+        return np.broadcast_to(100 * sum(means) / len(classes), drawn[0].shape[:-1])
+
+    if not varied:
+        return 100 * float(gaps.mean()), 100 * float(gaps.mean())
+    found = stats.bootstrap(varied, mean_gap, n_resamples=draws, batch=200, method="percentile", rng=0)
+    return float(found.confidence_interval.low), float(found.confidence_interval.high)
 
 
-def wilson(hits: int, trials: int, z: float = 1.959964) -> tuple[float, float]:
-    share, pull = hits / trials, z * z / trials
-    reach = z * math.sqrt(share * (1 - share) / trials + pull / trials / 4)
-    return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
+def wilson(hits: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson interval of a proportion."""
+    from scipy import stats
+
+    interval = stats.binomtest(hits, trials).proportion_ci(method="wilson")
+    return float(interval.low), float(interval.high)

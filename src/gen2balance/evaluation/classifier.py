@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from gen2balance import device
+from gen2balance import hardware
 from gen2balance.config import validated
 from gen2balance.errors import UserError
-from gen2balance.evaluation.predict import Judge, probabilities
+from gen2balance.evaluation.predict import AdjustedClassifier, probabilities
 from gen2balance.features import weights
-from gen2balance.features.shape import shape_of
-from gen2balance.features.viewer import Viewer
+from gen2balance.features.backbones import read_config
+from gen2balance.features.extractor import FeatureExtractor
 from gen2balance.files import check_format, read_json
 from gen2balance.training import checkpoint
 
@@ -32,16 +32,21 @@ class Prediction:
 
 
 class Classifier:
+    """Labels videos exactly as its row was tested. Safe to call from several threads."""
+
     def __init__(self, backbone: Path, about: dict[str, Any], top: Path | None = None) -> None:
         """`about` is the content of gen2balance.json. With no `top`, the backbone's folder holds the trained one."""
-        self.backbone, self.about, self.classes = backbone, about, list(about["classes"])
-        settings, where = validated(about["settings"]), device.best()
-        self.shape = shape_of(backbone, settings.backbone)
-        self.top = weights.load_top(backbone, self.shape, len(self.classes), with_head=top is None)
+        self.backbone = backbone
+        self.about = about
+        self.classes = list(about["classes"])
+        settings = validated(about["settings"])
+        device = hardware.best_device()
+        self.config = read_config(backbone, settings.backbone)
+        self.top = weights.load_top(backbone, self.config, len(self.classes), with_head=top is None)
         if top:
             checkpoint.restore(self.top, top)
-        self.viewer = Viewer(weights.load_trunk(backbone, self.shape), settings, where)
-        self.judge = Judge(self.top.to(where), about["counts"], about["adjust"], about["tau"])
+        self.extractor = FeatureExtractor(weights.load_trunk(backbone, self.config), settings, device)
+        self.classifier = AdjustedClassifier(self.top.to(device), about["counts"], about["adjust"], about["tau"])
 
     @classmethod
     def exported(cls, folder: Path) -> "Classifier":
@@ -50,12 +55,14 @@ class Classifier:
         return cls(folder, about)
 
     def predict(self, video: str | Path, top: int = 5) -> Prediction:
-        chances, order = probabilities(self.viewer, [self.judge], str(video))[0].sort(descending=True, stable=True)
+        ranked, order = probabilities(self.extractor, [self.classifier], str(video))[0].sort(
+            descending=True, stable=True
+        )
         best = [
             {"label": self.classes[i], "probability": round(float(p), 6)}
-            for p, i in zip(chances[:top], order, strict=False)
+            for p, i in zip(ranked[:top], order, strict=False)
         ]
-        return Prediction(str(video), self.classes[order[0]], round(float(chances[0]), 6), best)
+        return Prediction(str(video), self.classes[order[0]], round(float(ranked[0]), 6), best)
 
     def predict_all(self, videos: Iterable[str | Path], top: int = 5) -> Iterator[Prediction | UserError]:
         """In order, on all cores. An unreadable video gives its error, and the rest go on."""
@@ -66,34 +73,34 @@ class Classifier:
             except UserError as error:
                 return error
 
-        return device.ahead(attempt, videos)
+        return hardware.prefetch_map(attempt, videos)
 
     def export(self, folder: Path) -> None:
         """Writes the whole model in the backbone's published layout."""
-        shape = self.shape
-        state = weights.read(self.backbone, shape, self.viewer.trunk.state_dict()) | self.top.state_dict()
-        prefix = "videomae." if shape.kind == "videomae" else ""
+        config = self.config
+        state = weights.read(self.backbone, config, self.extractor.trunk.state_dict()) | self.top.state_dict()
+        prefix = "videomae." if config.kind == "videomae" else ""
         named = {
-            ("" if name.startswith(("norm.", "head.")) else prefix) + weights.published_name(name, shape): value.to(
+            ("" if name.startswith(("norm.", "head.")) else prefix) + weights.published_name(name, config): value.to(
                 "cpu", torch.float32, copy=True
             )
             for name, value in state.items()
         }
-        config = read_json(self.backbone / "config.json") | {"num_hidden_layers": shape.layers, "dtype": "float32"}
-        config |= {"id2label": dict(enumerate(self.classes)), "label2id": {n: i for i, n in enumerate(self.classes)}}
-        colours: dict[str, Any] = {"image_mean": shape.mean, "image_std": shape.std}
-        if shape.kind == "videomae":
-            config |= {
+        published = read_json(self.backbone / "config.json") | {"num_hidden_layers": config.layers, "dtype": "float32"}
+        published |= {"id2label": dict(enumerate(self.classes)), "label2id": {n: i for i, n in enumerate(self.classes)}}
+        colours: dict[str, Any] = {"image_mean": config.mean, "image_std": config.std}
+        if config.kind == "videomae":
+            published |= {
                 "architectures": ["VideoMAEForVideoClassification"],
                 "use_mean_pooling": True,
-                "num_frames": shape.frames,
+                "num_frames": config.frames,
             }
-            colours |= {"image_processor_type": "VideoMAEImageProcessor", "size": {"shortest_edge": shape.size}}
-            colours |= {"crop_size": {"height": shape.size, "width": shape.size}}
+            colours |= {"image_processor_type": "VideoMAEImageProcessor", "size": {"shortest_edge": config.size}}
+            colours |= {"crop_size": {"height": config.size, "width": config.size}}
         folder.mkdir(parents=True, exist_ok=True)
         save_file(named, folder / "model.safetensors", {"format": "pt"})
         files = {
-            "config.json": config,
+            "config.json": published,
             "preprocessor_config.json": colours,
             DESCRIPTION: self.about | {"format": FORMAT},
         }

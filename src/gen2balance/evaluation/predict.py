@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gen2balance.features.viewer import Viewer, autocast
+from gen2balance.features.extractor import FeatureExtractor, autocast
 from gen2balance.features.vit import Top
 
 
 @dataclass(frozen=True)
-class Judge:
+class AdjustedClassifier:
     """A trained top, and any correction for the training set's prior."""
 
     top: Top
@@ -29,9 +29,11 @@ def adjusted(logits: Tensor, counts: Sequence[int], adjust: str, tau: float) -> 
 
 
 @torch.no_grad()
-def probabilities(viewer: Viewer, judges: Sequence[Judge], path: str) -> Tensor:
-    """(judges, classes): the mean softmax over the views. The trunk runs once, and each distinct top once."""
-    tokens = viewer.scoring_views(path)
-    with autocast(viewer.settings.train.precision, viewer.where):
-        logits = {top: top(tokens) for top in {judge.top for judge in judges}}
-    return torch.stack([adjusted(logits[j.top], j.counts, j.adjust, j.tau).softmax(1).mean(0) for j in judges]).cpu()
+def probabilities(extractor: FeatureExtractor, classifiers: Sequence[AdjustedClassifier], path: str) -> Tensor:
+    """(classifiers, classes): the mean softmax over the views. The trunk runs once, and each distinct top once."""
+    tokens = extractor.scoring_views(path)
+    with autocast(extractor.settings.train.precision, extractor.device):
+        logits = {top: top(tokens) for top in {classifier.top for classifier in classifiers}}
+    return torch.stack(
+        [adjusted(logits[j.top], j.counts, j.adjust, j.tau).softmax(1).mean(0) for j in classifiers]
+    ).cpu()

@@ -18,7 +18,8 @@ class Trial(NamedTuple):
 
 def design(real: Mapping[str, Sequence[str]], generated: Mapping[str, Sequence[str]], count: int) -> list[Trial]:
     """Pairs of one real and one generated clip, dealt class by class. Every fifth pair is shown under a decoy."""
-    rng, pairs = random.Random(0), []
+    rng = random.Random(0)
+    pairs = []
     for name, made in generated.items():
         size = min(len(made), len(real[name]))
         drawn = zip(rng.sample(real[name], size), rng.sample(made, size), strict=True)

@@ -50,10 +50,13 @@ def _box(
     rng: np.random.Generator, height: int, width: int, area: tuple[float, float], aspect: float
 ) -> tuple[slice, slice] | None:
     for _ in range(10):
-        pixels, ratio = rng.uniform(*area) * height * width, aspect ** rng.uniform(-1, 1)
-        h, w = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
+        pixels = rng.uniform(*area) * height * width
+        ratio = aspect ** rng.uniform(-1, 1)
+        h = round(math.sqrt(pixels / ratio))
+        w = round(math.sqrt(pixels * ratio))
         if 0 < h <= height and 0 < w <= width:
-            top, left = rng.integers(height - h + 1), rng.integers(width - w + 1)
+            top = rng.integers(height - h + 1)
+            left = rng.integers(width - w + 1)
             return slice(top, top + h), slice(left, left + w)
     return None
 
@@ -63,7 +66,8 @@ def augment(
 ) -> Tensor:
     """uint8 (frames, 3, height, width) to a normalised (frames, 3, size, size)."""
     for _ in range(settings.operations):
-        number, strength = rng.integers(15), float(np.clip(rng.normal(settings.magnitude, 0.5), 0, 10)) / 10
+        number = rng.integers(15)
+        strength = float(np.clip(rng.normal(settings.magnitude, 0.5), 0, 10)) / 10
         if rng.random() < 0.5:
             frames = _operations()[number](frames, strength, strength * float(rng.choice((-1, 1))))
     height, width = frames.shape[-2:]

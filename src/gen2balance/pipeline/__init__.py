@@ -1,1 +1,1 @@
-"""From settings to rows, keys and jobs: what is missing, and what it will cost."""
+"""The only code that knows Snakemake, DVC and SLURM. It also holds `models.load`, which opens a trained model."""

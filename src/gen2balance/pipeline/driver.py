@@ -4,225 +4,247 @@ Snakemake deletes the outputs of failed jobs and reruns on any edit, so expensiv
 its graph only when the store lacks something. Jobs on a cluster parse the Snakefile again; there, nothing is planned.
 """
 
-import json
+import atexit
+import inspect
 import os
 import shlex
 import shutil
 import sys
+import tempfile
 import time
 import traceback
 import uuid
-from collections.abc import Callable, Iterable
-from functools import cached_property, wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from gen2balance.errors import UserError, bullets, explained, note
-from gen2balance.files import remove_older, replace
-from gen2balance.pipeline import gpus
-from gen2balance.pipeline.targets import STEPS, result_in
-
-if TYPE_CHECKING:
-    from gen2balance.pipeline.jobs import Job
-    from gen2balance.pipeline.planner import Output, Planner
+from gen2balance.features.layout import make_room
+from gen2balance.files import remove_older, update
+from gen2balance.jobs.base import Job, JobId, ResultJob
+from gen2balance.jobs.generate import Generate
+from gen2balance.jobs.kinds import kinds
+from gen2balance.pipeline import gpus, worker
+from gen2balance.pipeline.snakemake_adapter import Snakemake
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.graph import JobGraph
+from gen2balance.planning.plan import Plan, make_plan
+from gen2balance.planning.results import Results
+from gen2balance.planning.targets import STEPS, is_target, table_file
+from gen2balance.workspace import links, upgrade
+from gen2balance.workspace.folder import MANIFEST, Workspace
 
 RUNS = ".snakemake/gen2balance"
+LOGS = "logs"
 KEPT_DAYS = 90
-"""How long the recipes of a failed run stay."""
-GPU_KINDS = {"generate": 4, "cache": 8, "train": 4, "evaluate": 8, "score": 8}
-"""The jobs that take a GPU, and the cores that keep it fed."""
-SMALL_KINDS = ("row", "table", "leaks", "report")
-"""The jobs whose output is a file in results/, and not a receipt."""
+"""How long logs, and the jobs of a failed run, are kept."""
+InputFunction = Callable[[Any], list[str]]
 
 
 def _stop(message: str) -> NoReturn:
-    note(f"\ngen2balance: {message}\n")
+    note(f"gen2balance: {message}")
     raise SystemExit(2)
 
 
-def _inputs(plan: Callable[["Driver", Any], Iterable["Job | str"]]) -> Callable[["Driver", Any], list[str]]:
-    """Makes an input function. A fault must exit: Snakemake swallows an exception if an old output exists."""
-
-    @wraps(plan)
-    def inputs(self: "Driver", wildcards: Any) -> list[str]:
-        if not self.workflow.is_main_process:
-            return []
-        try:
-            return list(
-                dict.fromkeys(
-                    n if isinstance(n, str) else f"{self.folder}/{n.kind}/{n.name}" for n in plan(self, wildcards)
-                )
-            )
-        except Exception as error:
-            _stop(explained(error) or traceback.format_exc())
-
-    return inputs
+@contextmanager
+def _stopping_on_error() -> Iterator[None]:
+    """A fault must exit, since Snakemake swallows an input function's exception if an old output exists."""
+    try:
+        yield
+    except Exception as error:
+        _stop(explained(error) or traceback.format_exc())
 
 
-def _target(plan: Callable[["Driver", Any], Iterable["Job"]]) -> Callable[["Driver", Any], list[str]]:
-    """For a rule with no output, which Snakemake would always run if it had no input either."""
-    return _inputs(lambda driver, wildcards: plan(driver, wildcards) or ["Snakefile"])
+def _under_dvc() -> bool:
+    return "DVC_STAGE" in os.environ
 
 
 class Driver:
+    """Gives the packaged rules their inputs from one Plan, and starts and ends a run.
+
+    Nothing in the workspace changes until `start` has found no blocker.
+    """
+
+    rules = str(Path(__file__).with_name("rules") / "all.smk")
+    steps = STEPS
+
     def __init__(self, workflow: Any) -> None:
-        self.workflow, self.folder = workflow, f"{RUNS}/{uuid.uuid4().hex[:8]}"
+        self.snakemake = Snakemake(workflow)
+        self.run = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.command = f"{shlex.quote(sys.executable)} -m gen2balance work"
-        self.outputs: list[Output] = []
+        self.store_kinds = [kind for kind in kinds().values() if not issubclass(kind, ResultJob)]
+        self.result_kinds = [kind for kind in kinds().values() if issubclass(kind, ResultJob)]
+        self._plan: Plan | None = None
+        self._graph = JobGraph()
+        if self.snakemake.is_main_process:
+            with _stopping_on_error():
+                upgrade.require_current(Path.cwd())
 
     @cached_property
-    def planner(self) -> "Planner":
-        from gen2balance.pipeline.planner import DEFAULT_JOB_MINUTES, Planner
-        from gen2balance.pipeline.workspace import Workspace
-
-        if self.workflow.config:
+    def _experiments(self) -> Experiments:
+        if self.snakemake.has_config:
             raise UserError("--config and --configfile are not read. Edit params.yaml, or use `dvc exp run -S`.")
-        settings, minutes = self.workflow.resource_settings, DEFAULT_JOB_MINUTES
-        for resources in (settings._parsed_default_resources, settings._parsed_overwrite_resources.get("generate")):
-            if resources and "runtime" in resources and not resources["runtime"].is_evaluable():
-                minutes = resources["runtime"].value
-        return Planner(Workspace(), minutes)
+        workspace = Workspace()
+        links.adopt(workspace)
+        machine = gpus.machine(not self.snakemake.runs_jobs_here, self.snakemake.runtime_minutes(Generate.kind))
+        return Experiments(workspace, machine)
+
+    def _listed_tables(self) -> list[str]:
+        return [table_file(table) for table in self._experiments.settings.tables]
+
+    def _plan_with(self, *targets: str) -> Plan:
+        """The plan for all that was asked for. It is made again only if a user's own rule turns out to need more."""
+        if self._plan is None:
+            asked = list(self.snakemake.targets())
+            targets += tuple(
+                target for target in asked if isinstance(target, str) and "{" not in target and is_target(target)
+            )
+            targets += tuple(self._listed_tables()) if self.tables in asked else ()
+        elif set(targets) <= self._plan.covered:
+            return self._plan
+        told = self._plan.reasons if self._plan else []
+        self._plan = make_plan(self._experiments, [*targets, *(self._plan.targets if self._plan else ())])
+        self._graph.jobs.update(self._plan.graph.jobs)  # Snakemake may already hold jobs of an earlier plan.
+        self._graph.needs.update(self._plan.graph.needs)
+        if reasons := [reason for reason in self._plan.reasons if reason not in told]:
+            note(bullets("These rows were built before, and will be trained again:", reasons))
+        return self._plan
+
+    def _path(self, identity: JobId) -> str:
+        job = self._graph.jobs[identity]
+        return job.target if isinstance(job, ResultJob) else f"{RUNS}/{self.run}/{identity.kind}/{identity.name}"
+
+    def _input_function(self, inputs: InputFunction) -> InputFunction:
+        def guarded(wildcards: Any) -> list[str]:
+            with _stopping_on_error():
+                return inputs(wildcards) if self.snakemake.is_main_process else []
+
+        return guarded
+
+    # What the rules are written with.
+
+    def tables(self, wildcards: Any) -> list[str]:
+        """The input function for the tables that params.yaml lists."""
+        return self._input_function(lambda _: self._listed_tables())(wildcards)
+
+    def step(self, name: str) -> InputFunction:
+        def inputs(_: Any) -> list[str]:
+            jobs = self._plan_with(name).graph.jobs
+            receipts = [self._path(identity) for identity, job in jobs.items() if not isinstance(job, ResultJob)]
+            return receipts or ["Snakefile"]  # Snakemake always runs a rule that has neither input nor output.
+
+        return self._input_function(inputs)
+
+    def needs(self, kind: str) -> InputFunction:
+        return self._input_function(lambda found: list(map(self._path, self._graph.needs[JobId(kind, found.job)])))
+
+    def result_needs(self, kind: type[ResultJob]) -> InputFunction:
+        """A file that is out of date gets a stamp that is newer than it."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            target = kind.output.format_map(dict(wildcards.items()))
+            plan = self._plan_with(target)
+            identity = plan.results[target].id
+            if identity not in plan.graph.jobs:
+                return []
+            return [*map(self._path, plan.graph.needs[identity]), self._stamp(identity, Path(target))]
+
+        return self._input_function(inputs)
+
+    @cached_property
+    def _stamps(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="gen2balance-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _stamp(self, identity: JobId, output: Path) -> str:
+        stamp = self._stamps / ".".join(identity) / "out-of-date"  # Alone, since Snakemake lists a folder only once.
+        update(stamp, self.run)
+        written = output.stat().st_mtime_ns if output.exists() else 0
+        moment = max(time.time_ns(), written + 10**6)
+        os.utime(stamp, ns=(moment, moment))
+        return str(stamp)
 
     @staticmethod
     def receipt(kind: str) -> str:
         return f"{RUNS}/{{run}}/{kind}/{{job}}"
 
+    @staticmethod
+    def log(kind: str) -> str:
+        return f"{LOGS}/{{run}}/{kind}/{{job}}.log"
+
+    def result_order(self, kind: type[ResultJob]) -> str:
+        return f"{RUNS}/{self.run}/{kind.kind}/{kind.name_pattern()}.json"
+
+    def result_log(self, kind: type[ResultJob]) -> str:
+        return f"{LOGS}/{self.run}/{kind.kind}/{kind.name_pattern()}.log"
+
     def threads(self, kind: str) -> Callable[[Any], int]:
-        def count(_: Any) -> int:
-            if not (self.workflow.is_main_process and self.workflow.local_exec):
-                return GPU_KINDS[kind]
+        def count(wildcards: Any) -> int:
+            if not (kinds()[kind].gpu and self.snakemake.is_main_process and self.snakemake.runs_jobs_here):
+                return kinds()[kind].threads
             if gpus.visible():
-                return max(1, self.workflow.cores // len(gpus.visible()))
-            alone = kind not in ("train", "generate") or (
-                kind == "train" and self.planner.settings.train.mode == "exact"
-            )
-            return self.workflow.cores if alone else 1
+                return max(1, self.snakemake.cores // len(gpus.visible()))
+            return self.snakemake.cores if self._graph.jobs[JobId(kind, wildcards.job)].uses_all_cores else 1
 
         return count
 
-    def needs(self, kind: str) -> Callable[[Any], list[str]]:
-        found = _inputs(lambda driver, wildcards: driver.planner.board.jobs[kind, wildcards.job].needs)
-        return lambda wildcards: found(self, wildcards)
+    def describe_rules(self) -> None:
+        for name, step in STEPS.items():
+            self.snakemake.describe_rule(name, step.description)
+        for name, kind in kinds().items():
+            self.snakemake.describe_rule(name, (inspect.getdoc(kind) or "").partition("\n")[0])
 
-    @_inputs
-    def tables(self, _: Any) -> list[str]:
-        return [f"results/{table}.csv" for table in self.planner.settings.tables]
-
-    @_target
-    def profiles(self, _: Any) -> list["Job"]:
-        return self.planner.prompt_jobs(profiles_only=True)
-
-    @_target
-    def prompts(self, _: Any) -> list["Job"]:
-        return self.planner.prompt_jobs()
-
-    @_target
-    def clips(self, _: Any) -> list["Job"]:
-        return self.planner.clip_jobs()
-
-    @_target
-    def models(self, _: Any) -> list["Job"]:
-        planner = self.planner
-        return planner.scheduler.jobs([e for table in planner.settings.tables for e in planner.experiments(table)])
-
-    @_target
-    def scores(self, _: Any) -> list["Job"]:
-        planner = self.planner
-        score = planner.designer.quality(planner.settings, planner.supply.lots(planner.settings))
-        return planner.scheduler.score(score) if score.clips["made"].lots else []
-
-    def _rebuilt(
-        self, output: "Output", kind: str, name: str, recipe: Callable[[], dict[str, Any]], needs: list[Any]
-    ) -> list[Any]:
-        """The inputs of a small file. One that is out of date gets a stamp that is newer than it."""
-        self.planner.board.add(kind, name, recipe)  # Even if it is current, since --force may run it.
-        if output.current() and not needs:
-            return []
-        self.outputs.append(output)
-        stamp = Path(self.folder, "stamps", f"{kind}.{name}", "stamp")  # Alone: Snakemake lists a folder only once.
-        replace(stamp, self.folder)
-        written = output.files[0].stat().st_mtime_ns if output.files[0].exists() else 0
-        os.utime(stamp, ns=(moment := max(time.time_ns(), written + 10**6), moment))
-        return [*needs, str(stamp)]
-
-    @_inputs
-    def row(self, wildcards: Any) -> list["Job | str"]:
-        planner, table, row = self.planner, wildcards.table, wildcards.row
-        output, needs = planner.row_output(table, row), planner.scheduler.jobs([planner.experiment(table, row)])
-        return self._rebuilt(output, "row", f"{table}.{row}", lambda: planner.row_recipe(table, row), needs)
-
-    @_inputs
-    def table(self, wildcards: Any) -> list["Job | str"]:
-        planner, table = self.planner, wildcards.table
-        rows, pending = [row.name for row in planner.rows(table)], planner.scheduler.jobs(planner.experiments(table))
-        output = planner.table_output(table)
-        settled = not pending and output.current() and all(planner.row_output(table, row).current() for row in rows)
-        needs = [] if settled else [f"results/{table}/{row}/metrics.json" for row in rows]
-        return self._rebuilt(output, "table", table, lambda: planner.table_recipe(table), needs)
-
-    @_inputs
-    def leaks(self, _: Any) -> list["Job | str"]:
-        from gen2balance.pipeline.overview import leaks_output, leaks_recipe
-
-        score = self.planner.designer.leaks()
-        output, needs = leaks_output(self.planner, score), self.planner.scheduler.score(score)
-        return self._rebuilt(output, "leaks", "leaks", lambda: leaks_recipe(self.planner, score), needs)
-
-    @_inputs
-    def report(self, _: Any) -> list["Job | str"]:
-        """Shows what is current, and whatever else this run was asked for."""
-        from gen2balance.pipeline.overview import Overview
-
-        files = self._other_targets()
-        overview = Overview(self.planner, [Path(file).stem for file in files if file.endswith(".csv")])
-        jobs = [job for job in self.planner.board.jobs.values() if job.kind not in SMALL_KINDS]
-        return self._rebuilt(overview.output, "report", "report", overview.recipe, [*jobs, *files])
-
-    def _other_targets(self) -> list[str]:
-        """Plans them now, since Snakemake takes targets in no fixed order. Gives the files that will be rebuilt."""
-        targets, files = {os.path.relpath(target) for target in self.workflow.dag_settings.targets}, []
-        for target in sorted(targets | set(self.tables(None) if "all" in targets else ())):
-            if target in STEPS:
-                getattr(self, target)(None)
-            elif name := result_in(target):
-                table, _, row = name.partition("/")
-                plan = self.row if row else self.leaks if table == "leaks" else self.table
-                files += [target] if plan(SimpleNamespace(table=table, row=row)) else []
-        return files
+    # The start and the end of a run.
 
     def start(self) -> None:
-        """Refuses a run that cannot finish, and otherwise shows its plan and freezes its jobs."""
-        from gen2balance.pipeline import cost
-
-        planner, local = self.planner, self.workflow.local_exec
-        here = gpus.visible() if local else []
-        if planner.supply.gpu_hours() or planner.board.count("generate"):
-            note(cost.of_run(planner))
-        for output in self.outputs:
-            output.discard_if_stale()
-        if obstacles := planner.obstacles(gpu=bool(here) or not local):
-            _stop(bullets("This run cannot start:", obstacles))
-        for message in planner.workspace.survey.notes:
+        """Refuses a run that cannot finish. Otherwise it shows the plan, and writes out the jobs."""
+        if self._plan is None:  # Only the user's own rules will run.
+            return
+        plan = self._plan
+        workspace = self._experiments.workspace
+        if plan.missing:
+            note(f"Plan: {plan.bill}.")
+        if plan.blockers:
+            if _under_dvc():  # DVC has removed the stage's outputs.
+                links.link_out(workspace)
+            _stop(bullets("This run cannot start:", plan.blockers))
+        for message in plan.notes:
             note(message)
-        planner.scheduler.make_room()
+        workspace.store.create()
+        if workspace.manifest.clips:
+            workspace.manifest.save(workspace.root / MANIFEST)
+        update(Path(LOGS, ".gitignore"), "*\n")
+        for result in plan.results.values():
+            result.discard_if_stale()
+        make_room(workspace.store, plan.cache_gigabytes, workspace.settings.cache.disk_gb)
+        here = gpus.visible() if self.snakemake.runs_jobs_here else []
         if here:
-            self.workflow.register_resource("gpu", len(here))
-        for job in planner.board.jobs.values():
-            frozen = {
-                "kind": job.kind,
-                "store": str(planner.workspace.store.root),
-                "gpus": here if job.kind in GPU_KINDS else [],
-            }
-            replace(Path(self.folder, job.kind, f"{job.name}.json"), json.dumps(frozen | {"recipe": job.recipe()}))
+            self.snakemake.limit_resource("gpu", len(here))
+        jobs: list[Job] = [*self._graph.jobs.values(), *plan.results.values()]  # --force may run a current result.
+        worker.write_orders(Path(RUNS, self.run), jobs, workspace.store, here, self._experiments.keys.code)
 
     def finish(self, *, failed: bool = False) -> None:
-        from gen2balance.pipeline import sharing
-
-        if complaints := sorted({file.read_text() for file in Path(self.folder).glob("*/*.error")}):
+        if self._plan is None:
+            return
+        workspace = self._experiments.workspace
+        if complaints := worker.complaints(Path(RUNS, self.run)):
             note(bullets("\ngen2balance: why jobs failed:", complaints))
-        sharing.publish(self.planner.workspace)
+        if failed:
+            note(f"Each job's log is in {LOGS}/{self.run}.")
+        if failed and _under_dvc():  # The stage that rewrites the tables will not run.
+            self._discard_listed_tables()
+        links.publish(workspace)
         remove_older(Path(RUNS), days=KEPT_DAYS)
-        remove_older(self.planner.workspace.store.root / "tmp", days=1)  # What killed jobs were writing.
-        if not failed:  # Otherwise jobs may still be queued, and they need their recipes.
-            shutil.rmtree(self.folder, ignore_errors=True)
+        remove_older(Path(LOGS), days=KEPT_DAYS)
+        remove_older(workspace.store.root / "tmp", days=1)  # What killed jobs were writing.
+        if not failed:  # Otherwise jobs may still be queued, and they need their orders.
+            shutil.rmtree(Path(RUNS, self.run), ignore_errors=True)
+
+    def _discard_listed_tables(self) -> None:
+        results = Results(self._experiments)
+        for table in self._experiments.settings.tables:
+            for result in (results.table(table), *map(results.row, self._experiments.of_table(table))):
+                result.discard_if_stale()

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 
-from gen2balance.files import identity, seed_of
+from gen2balance.names import identity, seed_of
 
 Brief = dict[str, str]
 

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError, create_model
 
 from gen2balance.config import Prompts
-from gen2balance.data.splits import phrase
 from gen2balance.errors import UserError
+from gen2balance.names import phrase
 from gen2balance.prompts.axes import Brief
 from gen2balance.prompts.writer import BadReply, Profile, Sentence, Usage
 
@@ -66,11 +66,15 @@ def without_keys(text: str) -> str:
 
 
 class Hosted(ABC):
+    """A writer behind an API. A subclass gives `send`, and gets the requests, the rate limit and the retries."""
+
     repeats_itself = True
 
     def __init__(self, settings: Prompts) -> None:
         self.settings = settings
-        self._turns, self._next_turn, self._paused_until = threading.Lock(), 0.0, 0.0
+        self._turns = threading.Lock()
+        self._next_turn = 0.0
+        self._paused_until = 0.0
 
     @abstractmethod
     def send(self, text: str, videos: Sequence[str], schema: dict[str, Any]) -> tuple[str, Usage]:

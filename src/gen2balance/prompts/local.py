@@ -13,8 +13,8 @@ import torch
 from pydantic import ValidationError
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from gen2balance import device, video
-from gen2balance.data.splits import phrase
+from gen2balance import hardware, video
+from gen2balance.names import phrase
 from gen2balance.prompts.axes import Brief
 from gen2balance.prompts.writer import BadReply, Profile, Usage
 
@@ -25,11 +25,12 @@ class Local:
     repeats_itself = True
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.name, self.lock = name, threading.Lock()
+        self.name = name
+        self.lock = threading.Lock()
         self.processor = AutoProcessor.from_pretrained(folder)
-        where = device.best()
-        dtype = torch.bfloat16 if device.uses_bf16("auto", where) else torch.float32
-        self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype).to(where).eval()
+        device = hardware.best_device()
+        dtype = torch.bfloat16 if hardware.uses_bf16("auto", device) else torch.float32
+        self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype).to(device).eval()
 
     def _finish(self, question: str, opening: str, clips: Sequence[video.Frames] = ()) -> tuple[str, Usage]:
         """The sentence that the model makes of `opening`."""
@@ -65,7 +66,8 @@ class Local:
         return Usage(self.name, sum(u.input_tokens for _, u in answers), sum(u.output_tokens for _, u in answers))
 
     def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
-        action, clips = phrase(name), [video.spread(path, FRAMES, side=256) for path in videos]
+        action = phrase(name)
+        clips = [video.spread(path, FRAMES, side=256) for path in videos]
         about = f"These clips show {action}. " if clips else ""
         answers = [self._sentence(f"{about}What does a person do in {action}?", f"In {action}, a person", clips)]
         known = answers[0][0]

@@ -57,7 +57,8 @@ class OpenAI(Hosted):
             raise BadReply("the reply was not JSON") from None
         if not getattr(reply, "choices", None):
             raise BadReply("the reply was empty")
-        choice, used = reply.choices[0], reply.usage
+        choice = reply.choices[0]
+        used = reply.usage
         if choice.finish_reason != "stop" or choice.message.refusal:
             raise BadReply(f"the reply stopped early ({choice.message.refusal or choice.finish_reason})")
         tokens = (used.prompt_tokens, used.completion_tokens) if used else (0, 0)

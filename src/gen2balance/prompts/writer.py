@@ -6,7 +6,8 @@ from typing import Annotated, Protocol
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
-from gen2balance.data.splits import phrase
+from gen2balance.config import Prompts
+from gen2balance.names import phrase
 from gen2balance.prompts.axes import Brief
 
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
@@ -33,6 +34,8 @@ class BadReply(Exception):
 
 
 class Writer(Protocol):
+    """Writes a class's profile and its prompts. It is called from several threads, and may raise BadReply."""
+
     repeats_itself: bool
     """Whether its prompts need checking for near-duplicates."""
 
@@ -43,6 +46,8 @@ class Writer(Protocol):
 
 
 class Template:
+    """Fills a fixed sentence from each brief."""
+
     repeats_itself = False
 
     def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
@@ -63,3 +68,7 @@ class Naive(Template):
 
     def prompts(self, name: str, profile: Profile | None, briefs: Sequence[Brief]) -> tuple[list[str], Usage]:
         return [f"Footage of {phrase(name)}."] * len(briefs), Usage("template")
+
+
+def has_profile(settings: Prompts) -> bool:
+    return settings.tier in ("profile", "exemplars")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gen2balance.store import Shelf, Store
+from gen2balance.store import ClipDir, Store
 
 
 def plain(value: object) -> str:
@@ -25,11 +25,11 @@ def dataset_card(store: Store, clips: Mapping[str, int]) -> str:
         "(Gatti, Jenni, Caba Heilbron and Damen; CC BY-NC 4.0), keep their own terms.",
     ]
     collections: dict[str, dict[str, int]] = {}
-    for shelf, count in clips.items():
-        collection, _, name = shelf.partition("/")
+    for clip_dir, count in clips.items():
+        collection, _, name = clip_dir.partition("/")
         collections.setdefault(collection, {})[name] = count
     for collection, counts in collections.items():
-        records = Shelf(store, collection, next(iter(counts))).records()
+        records = ClipDir(store, collection, next(iter(counts))).records()
         settings = records[min(records)][-1]["settings"] if records else {}
         lines += ["", f"## {collection}", "", f"{sum(counts.values()):,} clips in {len(counts)} classes.", ""]
         lines += [f"- {key}: {plain(value)}" for key, value in settings.items() if value not in (None, "")]

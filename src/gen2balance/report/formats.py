@@ -2,15 +2,24 @@
 
 import csv
 import io
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from tabulate import tabulate
 
 from gen2balance.report.card import plain
 
 Rows = Sequence[Mapping[str, Any]]
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}"}
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "±": r"$\pm$",
+}
 
 
 def columns(rows: Rows) -> list[str]:
@@ -53,7 +62,8 @@ def display(rows: Rows) -> list[list[str]]:
 
 
 def caption(rows: Rows) -> str:
-    modes, seeds = " and ".join(sorted({row["mode"] for row in rows})), max(row["seeds"] for row in rows)
+    modes = " and ".join(sorted({row["mode"] for row in rows}))
+    seeds = max(row["seeds"] for row in rows)
     text = f"Class-average accuracy in percent, in {modes} mode, " + (
         f"mean ± SD of {seeds} seeds." if seeds > 1 else "one seed."
     )
@@ -63,17 +73,16 @@ def caption(rows: Rows) -> str:
 
 def as_markdown(title: str, rows: Rows, notes: Sequence[str]) -> str:
     header, *body = [[plain(cell) for cell in line] for line in display(rows)]
-    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
-    lines = [header, ["-" * width for width in widths], *body]
-    table = "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    table = tabulate(body, header, "github", disable_numparse=True)
     return "\n\n".join([f"## {title}", table, caption(rows), *map(plain, notes)]) + "\n"
 
 
 def as_latex(title: str, rows: Rows) -> str:
-    def safe(text: str) -> str:
-        return re.sub(r"[\\~^|<>&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), text).replace("±", r"$\pm$")
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in text)
 
-    header, *body = [" & ".join(map(safe, line)) + r" \\" for line in display(rows)]
-    opening = [r"\begin{table}", rf"\caption{{{safe(title)}. {safe(caption(rows))}}}"]
-    grid = [rf"\begin{{tabular}}{{l{'r' * (len(display(rows)[0]) - 1)}}}", header, r"\hline", *body, r"\end{tabular}"]
-    return "\n".join([*opening, *grid, r"\end{table}"]) + "\n"
+    header, *body = [[escaped(cell) for cell in line] for line in display(rows)]
+    alignment = ["left"] + ["right"] * (len(header) - 1)
+    table = tabulate(body, header, "latex_raw", disable_numparse=True, colalign=alignment)
+    legend = escaped(f"{title}. {caption(rows)}")
+    return "\n".join([r"\begin{table}", rf"\caption{{{legend}}}", table, r"\end{table}"]) + "\n"

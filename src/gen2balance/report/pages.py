@@ -11,7 +11,9 @@ from PIL import Image
 from gen2balance import video
 from gen2balance.files import replace
 
-PREVIEW_SECONDS, PREVIEW_FPS, PREVIEW_SIDE = 2, 6, 112
+PREVIEW_SECONDS = 2
+PREVIEW_FPS = 6
+PREVIEW_SIDE = 112
 
 
 def render(template: str, **values: Any) -> str:

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 from gen2balance.report.formats import Rows
 
-REAL, ADDED, LOSS = "#33658a", "#f6ae2d", "#c8553d"
+REAL = "#33658a"
+ADDED = "#f6ae2d"
+LOSS = "#c8553d"
 NAMED_UP_TO = 40
 _STYLE: Any = {
     "text.parse_math": False,

@@ -15,7 +15,9 @@ from gen2balance.report.pages import render
 from gen2balance.scoring.verdicts import VERDICTS
 
 # Every clip is shown alike: a blind rater must not tell a generated one by its size, length, rate or sound.
-SECONDS, FPS, SIDE = 4, 16, 256
+SECONDS = 4
+FPS = 16
+SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,12 @@ class Review(ThreadingHTTPServer):
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
             raise UserError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
-        self.items, self.said, self.save, self.blind = items, said, save, blind
-        self.token, self.saving = secrets.token_urlsafe(16), threading.Lock()
+        self.items = items
+        self.said = said
+        self.save = save
+        self.blind = blind
+        self.token = secrets.token_urlsafe(16)
+        self.saving = threading.Lock()
 
     @property
     def url(self) -> str:
@@ -79,7 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _route(self) -> tuple[str, Item | None] | None:
         path, _, token = self.path.partition("?token=")
-        host, origin = self.headers.get("Host", ""), self.headers.get("Origin")
+        host = self.headers.get("Host", "")
+        origin = self.headers.get("Origin")
         ours = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host) and origin in (None, f"http://{host}")
         if not (ours and secrets.compare_digest(token.encode(), self.server.token.encode())):
             self._send(403, "text/plain", "Open the address that `gen2balance review` printed")
@@ -118,7 +125,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         if not (route := self._route()):
             return
-        length, item = self.headers.get("Content-Length", ""), route[1]
+        length = self.headers.get("Content-Length", "")
+        item = route[1]
         verdict = self.rfile.read(int(length)).decode(errors="replace") if re.fullmatch("[0-9]", length) else ""
         if route[0] != "item" or item is None or verdict not in VERDICTS:
             self._send(400, "text/plain", "Not a verdict")

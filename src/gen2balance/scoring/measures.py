@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 Vectors = NDArray[np.floating]
 
@@ -15,14 +16,10 @@ def unit(x: Vectors) -> Vectors:
     return x / np.linalg.norm(x, axis=-1, keepdims=True).clip(min=1e-12)
 
 
-def _softmax(x: Vectors) -> Vectors:
-    powers = np.exp(x - x.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
-
-
 def frechet(a: Vectors, b: Vectors) -> float:
     """The root of the covariances' product comes from singular values, which stay real with fewer clips than width."""
-    a, b = a.astype(np.float64), b.astype(np.float64)
+    a = a.astype(np.float64)
+    b = b.astype(np.float64)
     x, y = (np.linalg.qr((v - v.mean(0)) / np.sqrt(len(v) - 1)).R for v in (a, b))
     root = np.linalg.svd(x @ y.T, compute_uv=False).sum()
     return max(0.0, float(np.square(a.mean(0) - b.mean(0)).sum() + np.square(x).sum() + np.square(y).sum() - 2 * root))
@@ -33,13 +30,13 @@ def alignment(clips: Vectors, texts: Vectors) -> float:
     return float((unit(clips) * unit(texts)).sum(-1).mean())
 
 
-def doubt(chances: Vectors) -> Vectors:
+def entropy(probabilities: Vectors) -> Vectors:
     """Entropy over the classes, as a share of its largest value (after Li et al. 2025)."""
-    return -(chances * np.log(chances.clip(min=1e-30))).sum(-1) / np.log(chances.shape[-1])
+    return special.entr(probabilities).sum(-1) / np.log(probabilities.shape[-1])
 
 
-def text_chances(clips: Vectors, texts: Vectors) -> Vectors:
-    return _softmax(100 * unit(clips) @ unit(texts).T)
+def text_probabilities(clips: Vectors, texts: Vectors) -> Vectors:
+    return special.softmax(100 * unit(clips) @ unit(texts).T, axis=-1)
 
 
 def _sums(vectors: Vectors, labels: Sequence[int], classes: int) -> Vectors:
@@ -72,14 +69,16 @@ def quality(likenesses: Sequence[tuple[float, Vectors]], labels: Sequence[int]) 
     blend = sum(
         weight * (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True).clip(min=1e-9) for weight, x in likenesses
     )
-    chances = _softmax(SHARPNESS * np.asarray(blend))
-    odds = chances.shape[1] * chances[np.arange(len(labels)), np.asarray(labels)]
+    probabilities = special.softmax(SHARPNESS * np.asarray(blend), axis=-1)
+    odds = probabilities.shape[1] * probabilities[np.arange(len(labels)), np.asarray(labels)]
     return odds / (1 + odds)
 
 
 def nearest(queries: Vectors, pool: Vectors) -> tuple[NDArray[np.int64], Vectors]:
     """For each query, the closest of the pool and their cosine."""
-    pool, index, cosine = unit(pool), [], []
+    pool = unit(pool)
+    index = []
+    cosine = []
     for start in range(0, len(queries), 256):
         cosines = unit(queries[start : start + 256]) @ pool.T
         index.append(cosines.argmax(1))
@@ -89,7 +88,8 @@ def nearest(queries: Vectors, pool: Vectors) -> tuple[NDArray[np.int64], Vectors
 
 def duplicates(vectors: Vectors, labels: Sequence[int]) -> dict[int, int]:
     """Each clip that nearly repeats an earlier one of its class, and that earlier one."""
-    found, classes = {}, np.asarray(labels)
+    found = {}
+    classes = np.asarray(labels)
     for label in np.unique(classes):
         members = np.flatnonzero(classes == label)
         own = unit(vectors[members])

@@ -10,13 +10,15 @@ from gen2balance.features.layout import Example
 
 def select(
     examples: Sequence[Example],
-    needed: Sequence[int],
+    needed: Mapping[int, int],
     scores: Mapping[str, Mapping[str, Any]],
     accepted: Collection[str],
     settings: Filter,
 ) -> tuple[list[Example], list[float]]:
     """Keeps every real clip, and the first `needed` generated clips of each class that pass."""
-    kept, weights, taken = [], [], Counter[int]()
+    kept = []
+    weights = []
+    taken = Counter[int]()
     for example in examples:
         weight = 1.0
         if example.generated:

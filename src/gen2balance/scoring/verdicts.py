@@ -8,6 +8,7 @@ from pathlib import Path
 from gen2balance.errors import UserError
 from gen2balance.files import read_text
 
+FILE = "data/verdicts.csv"
 VERDICTS = ("accept", "reject", "none")
 
 
@@ -16,7 +17,8 @@ def read(path: Path) -> dict[str, str]:
     verdicts = {}
     for number, line in enumerate(read_text(path).splitlines() if path.exists() else (), 1):
         cells = [cell.strip(' "').lower() for cell in re.split(r"[,;\t|]", line)]
-        clips, said = [cell for cell in cells if cell.count("/") == 2], [cell for cell in cells if cell in VERDICTS]
+        clips = [cell for cell in cells if cell.count("/") == 2]
+        said = [cell for cell in cells if cell in VERDICTS]
         if len(clips) == len(said) == 1:
             verdicts[clips[0].removesuffix(".mp4")] = said[0]
         elif said or any(re.fullmatch(r"\S*\.\S*/\S+/\S+", clip) for clip in clips):

@@ -1,46 +1,25 @@
 """Renders with any diffusers text-to-video pipeline, or holds a text-to-image one's picture."""
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from gen2balance import device, hub
 from gen2balance.errors import UserError
-from gen2balance.store import Store
-from gen2balance.synthesis import rules
 from gen2balance.synthesis.guard import BadClip
 from gen2balance.synthesis.recipe import Recipe
 from gen2balance.video import Frames
 
 
-def load(recipe: Recipe, prompts: Sequence[str], store: Store) -> "Diffusion":
-    folder = hub.locate(recipe.model, store)
-    kind, fps = rules.check(folder, recipe)
-    from diffusers import DiffusionPipeline
-
-    where = device.best()
-    pipeline = DiffusionPipeline.from_pretrained(
-        folder, dtype=torch.bfloat16 if where.type == "cuda" else torch.float32
-    )
-    if kind == "WanPipeline":
-        from gen2balance.synthesis.wan import Wan
-
-        lora = hub.locate(recipe.lora, store) if recipe.lora else None
-        return Wan(pipeline, recipe, fps, where).prepared(prompts, lora, store.cache / "compiled")
-    renderer = Diffusion(pipeline, recipe, fps, where)
-    if recipe.preset == "24gb" and where.type == "cuda":
-        pipeline.enable_model_cpu_offload()
-    else:
-        pipeline.to(where)
-    return renderer
-
-
 class Diffusion:
-    def __init__(self, pipeline: Any, recipe: Recipe, fps: int, where: torch.device) -> None:
-        self.pipeline, self.recipe, self.fps, self.where = pipeline, recipe, fps, where
-        self.hardware = torch.cuda.get_device_name(where) if where.type == "cuda" else "cpu"
+    """Renders with a loaded pipeline. A clip depends on its prompt and seed alone."""
+
+    def __init__(self, pipeline: Any, recipe: Recipe, fps: int, device: torch.device) -> None:
+        self.pipeline = pipeline
+        self.recipe = recipe
+        self.fps = fps
+        self.device = device
+        self.hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
         pipeline.set_progress_bar_config(disable=True)
         accepted = inspect.signature(pipeline.__call__).parameters
         self.options: dict[str, Any] = {

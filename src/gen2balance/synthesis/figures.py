@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from gen2balance.files import identity, seed_of
+from gen2balance.names import identity, seed_of
 from gen2balance.video import Frames
 
 Colour = tuple[int, int, int]
@@ -49,13 +49,18 @@ def draw(action: str, look: Look, seed: int, shape: tuple[int, int, int], fps: i
     count, height, width = shape
     rng = random.Random(seed)
     joints = [(middle + rng.gauss(0, 6), swing * rng.uniform(0.8, 1.15)) for middle, swing in _joints(action)]
-    unit, facing, phase = look.height * height / 4.4, rng.choice((-1, 1)), rng.uniform(0, math.tau)
-    middle, floor = width * rng.uniform(0.4, 0.6), height * (0.5 + look.height / 2)
+    unit = look.height * height / 4.4
+    facing = rng.choice((-1, 1))
+    phase = rng.uniform(0, math.tau)
+    middle = width * rng.uniform(0.4, 0.6)
+    floor = height * (0.5 + look.height / 2)
     scene = Image.new("RGB", (width, height), look.sky)
     pen = ImageDraw.Draw(scene)
     pen.rectangle((0, floor - unit * 0.6, width, height), look.ground)
     for _ in range(look.clutter):
-        x, size, shade = rng.uniform(0, width), rng.uniform(0.08, 0.25) * height, rng.uniform(0.8, 1.1)
+        x = rng.uniform(0, width)
+        size = rng.uniform(0.08, 0.25) * height
+        shade = rng.uniform(0.8, 1.1)
         colour = tuple(min(255, int(value * shade)) for value in look.ground)
         pen.rectangle((x, floor - unit * 0.6 - size, x + size * 0.7, floor - unit * 0.6), colour)
     frames = []

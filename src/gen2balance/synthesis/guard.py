@@ -13,7 +13,8 @@ class BadClip(Exception):
 
 
 def _correlation(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
-    a, b = a - a.mean(), b - b.mean()
+    a = a - a.mean()
+    b = b - b.mean()
     return float((a * b).mean() / (a.std() * b.std() + 1e-6))
 
 
@@ -23,7 +24,8 @@ def check(frames: Frames) -> None:
         raise BadClip("blank")
     if len(frames) > 1 and (np.abs(grey - grey[0]) > 3).mean(axis=(1, 2)).max() < 2e-4:
         raise BadClip("frozen")
-    rows, columns = grey.shape[1] // BLOCK, grey.shape[2] // BLOCK
+    rows = grey.shape[1] // BLOCK
+    columns = grey.shape[2] // BLOCK
     if min(rows, columns) >= 8:  # Decoded latent noise is smooth from pixel to pixel, and shows only at this scale.
         grey = grey[:, : rows * BLOCK, : columns * BLOCK].reshape(-1, rows, BLOCK, columns, BLOCK).mean(axis=(2, 4))
         limit = 0.3

@@ -7,10 +7,10 @@ import re
 from pathlib import Path
 
 import torch
-from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
 from safetensors.torch import load_file
 
 from gen2balance.errors import UserError
+from gen2balance.synthesis.diffusers_adapter import with_diffusers_keys
 
 KEY = re.compile(
     r"(?:diffusion_model\.)?(.+)\.(lora_down\.weight|lora_A\.weight|lora_up\.weight|lora_B\.weight|alpha|diff|diff_b|diff_m)$"
@@ -25,7 +25,7 @@ PARTS = {
 
 
 @torch.no_grad()
-def merge(transformer: torch.nn.Module, file: Path, where: torch.device) -> None:
+def merge(transformer: torch.nn.Module, file: Path, device: torch.device) -> None:
     changes: dict[str, dict[str, torch.Tensor]] = {}
     for key, tensor in load_file(file).items():
         if not (match := KEY.match(key)):
@@ -33,8 +33,8 @@ def merge(transformer: torch.nn.Module, file: Path, where: torch.device) -> None
         target = {"diff_b": "bias", "diff_m": "modulation"}.get(match[2], "weight")
         changes.setdefault(f"{match[1]}.{target}", {})[PARTS.get(match[2], "diff")] = tensor
     weights = dict(transformer.named_parameters())
-    for name, parts in convert_wan_transformer_to_diffusers(changes).items():
-        parts = {part: tensor.to(where, torch.float32) for part, tensor in parts.items()}
+    for name, parts in with_diffusers_keys(changes).items():
+        parts = {part: tensor.to(device, torch.float32) for part, tensor in parts.items()}
         change = parts.get("diff")
         if "down" in parts and "up" in parts:
             rank = len(parts["down"])
@@ -44,4 +44,4 @@ def merge(transformer: torch.nn.Module, file: Path, where: torch.device) -> None
             raise UserError(
                 f"The LoRA {file.name} does not fit generator.model at {name}. Set generator.lora to one that does."
             )
-        weights[name].copy_(weights[name].to(where, torch.float32) + change.view_as(weights[name]))
+        weights[name].copy_(weights[name].to(device, torch.float32) + change.view_as(weights[name]))

@@ -19,9 +19,10 @@ from gen2balance.config import Generator, Prompts
 from gen2balance.data import benchmarks
 from gen2balance.data.listing import GENERATED
 from gen2balance.errors import UserError
-from gen2balance.files import digest, file_hash, link, names_in, read_json, slug, update
-from gen2balance.store import Shelf, Store
-from gen2balance.synthesis.recipe import collection, recipe_of
+from gen2balance.files import file_hash, link, names_in, read_json, update
+from gen2balance.names import digest, slug
+from gen2balance.store import ClipDir, Store
+from gen2balance.synthesis.generators import collection, recipe_of
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -66,7 +67,7 @@ class Importer:
     counts: Counter[str] = field(default_factory=Counter)
     unordered: bool = False
     """Whether K100-LT has clips but no split file to order them."""
-    _shelves: dict[tuple[str, int], Shelf] = field(default_factory=dict)
+    _clip_dirs: dict[tuple[str, int], ClipDir] = field(default_factory=dict)
 
     @property
     def _notes(self) -> Path:
@@ -109,18 +110,18 @@ class Importer:
             f"Nothing says which benchmark {name} belongs to. Put K100, UCF or RareAct in its folder's name."
         )
 
-    def _shelf(self, tag: str, label: int) -> Shelf:
-        if (tag, label) not in self._shelves:
+    def _clip_dir(self, tag: str, label: int) -> ClipDir:
+        if (tag, label) not in self._clip_dirs:
             classes = benchmarks.classes(TAGS[tag])
             if label >= len(classes):
                 raise UserError(
                     f"{TAGS[tag]} has no class {label}. Is this archive or folder named after the right benchmark?"
                 )
-            shelf = self._shelves[tag, label] = Shelf(
+            clip_dir = self._clip_dirs[tag, label] = ClipDir(
                 self.store, released_collection(TAGS[tag]), slug(classes[label].name)
             )
-            shelf.folder.mkdir(parents=True, exist_ok=True)
-        return self._shelves[tag, label]
+            clip_dir.folder.mkdir(parents=True, exist_ok=True)
+        return self._clip_dirs[tag, label]
 
     def _take(self, name: str, size: int, opener: Opener) -> None:
         file = name.rpartition("/")[2]
@@ -139,7 +140,7 @@ class Importer:
                 self._take_prompts(name, content.read())
 
     def _take_clip(self, name: str, tag: str, label: int, index: int, size: int, content: IO[bytes]) -> None:
-        path = self._shelf(tag, label).path(f"{tag}-{label}_{index}")
+        path = self._clip_dir(tag, label).path(f"{tag}-{label}_{index}")
         if path.exists():
             if path.stat().st_size != size:
                 raise UserError(
@@ -162,7 +163,8 @@ class Importer:
             self.counts["split files"] += 1
 
     def _take_prompts(self, name: str, data: bytes) -> None:
-        tag, stem = self._tag(name), name.rpartition("/")[2].removesuffix(".json")
+        tag = self._tag(name)
+        stem = name.rpartition("/")[2].removesuffix(".json")
         try:
             saved = json.loads(data)
             if isinstance(saved, list):
@@ -182,22 +184,23 @@ class Importer:
         prompts = {k: v for name, file in saved.items() if name.startswith("prompts-") for k, v in file.items()}
         split_files = [set(file) for name, file in saved.items() if name.startswith("split-")]
         tags = {clip.partition("-")[0] for split in split_files for clip in split}
-        for shelf in self.store.shelves():
-            made = shelf.made()
+        for clip_dir in self.store.clip_dirs():
+            made = clip_dir.made()
             if imported := {clip for clip in made if clip.partition("-")[0] in TAGS}:
-                self._record(shelf, imported, prompts)
-                shelf.relist(_listed(shelf, made, imported, split_files))
+                self._record(clip_dir, imported, prompts)
+                clip_dir.relist(_listed(clip_dir, made, imported, split_files))
                 self.unordered |= "k100" not in tags and any(clip.startswith("k100") for clip in imported)
 
     @staticmethod
-    def _record(shelf: Shelf, imported: set[str], prompts: dict[str, str]) -> None:
-        known, new = shelf.records(), list[dict[str, Any]]()
+    def _record(clip_dir: ClipDir, imported: set[str], prompts: dict[str, str]) -> None:
+        known = clip_dir.records()
+        new: list[dict[str, Any]] = []
         for clip in sorted(imported):
             if clip not in known or (known[clip][-1]["prompt"] is None and clip in prompts):
                 tag, label = re.split("[-_]", clip)[:2]
                 record = {
                     "id": clip,
-                    "sha256": known[clip][-1]["sha256"] if clip in known else file_hash(shelf.path(clip)),
+                    "sha256": known[clip][-1]["sha256"] if clip in known else file_hash(clip_dir.path(clip)),
                     "time": len(known.get(clip, ())),
                     "class": benchmarks.classes(TAGS[tag])[int(label)].name,
                     "source": "the Gen2Balance release",
@@ -205,15 +208,15 @@ class Importer:
                 new.append(
                     record | {"prompt": prompts.get(clip), "seed": None, "revision": None, "settings": _SETTINGS}
                 )
-        shelf.put_records(new)
+        clip_dir.put_records(new)
 
 
 _SETTINGS = recipe_of(Generator()).identity()
 
 
-def _listed(shelf: Shelf, made: set[str], imported: set[str], split_files: list[set[str]]) -> list[str]:
+def _listed(clip_dir: ClipDir, made: set[str], imported: set[str], split_files: list[set[str]]) -> list[str]:
     """The class's list with new clips at its end. Among the imported, those of a smaller split come first."""
-    listed = shelf.listed()
+    listed = clip_dir.listed()
     listed += sorted(made - imported - set(listed))
     listed += sorted(imported - set(listed), key=lambda clip: (clip.partition("-")[0], int(clip.rpartition("_")[2])))
     splits = sorted((split & imported for split in split_files), key=len)

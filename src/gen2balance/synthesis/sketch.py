@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gen2balance import video
-from gen2balance.files import seed_of
+from gen2balance.names import seed_of
 from gen2balance.synthesis.figures import Colour, Look, draw
 from gen2balance.synthesis.recipe import Recipe
 
@@ -28,7 +28,9 @@ class Sketch:
     hardware = "cpu"
 
     def __init__(self, recipe: Recipe, action: str) -> None:
-        self.action, self.fps, self.shape = action, recipe.fps or 16, (recipe.frames, recipe.height, recipe.width)
+        self.action = action
+        self.fps = recipe.fps or 16
+        self.shape = (recipe.frames, recipe.height, recipe.width)
 
     def render(self, prompt: str, seed: int) -> video.Frames:
         def read(words: dict[str, T], otherwise: T) -> T:

@@ -2,24 +2,21 @@
 
 import gc
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from diffusers import UniPCMultistepScheduler
-from diffusers.models.attention_dispatch import attention_backend, dispatch_attention_fn
 
 from gen2balance.errors import UserError
+from gen2balance.synthesis.diffusers_adapter import fastest_kernel
 from gen2balance.synthesis.diffusion import Diffusion
 from gen2balance.synthesis.lora import merge
 from gen2balance.synthesis.recipe import Recipe
 
 TEXT_TOKENS = 512
 """What the pipeline's own call pads to. `encode_prompt` alone pads to 226, which gives another video."""
-KERNELS = ("native", "_native_cudnn", "flash", "_flash_3")
-"""Exact attention only: the approximate kernels give noise on some GPUs."""
 
 
 def scheduler(config: Any, recipe: Recipe) -> Any:
@@ -29,47 +26,32 @@ def scheduler(config: Any, recipe: Recipe) -> Any:
     return UniPCMultistepScheduler.from_config(config, **flow, **euler)
 
 
-def fastest_kernel(shape: tuple[int, int, int, int], where: torch.device, dtype: torch.dtype) -> str:
-    """The quickest attention that is installed and agrees with torch's own, on (batch, tokens, heads, width)."""
-    q, k, v = torch.randn(3, *shape, device=where, dtype=dtype)
-    expected, seconds = dispatch_attention_fn(q, k, v), {}
-    for kernel in KERNELS:
-        try:
-            with attention_backend(kernel):
-                if not torch.allclose(dispatch_attention_fn(q, k, v), expected, atol=2e-3, rtol=2e-2):
-                    continue
-                started = time.perf_counter()
-                float(sum(dispatch_attention_fn(q, k, v).sum() for _ in range(3)))
-                seconds[kernel] = time.perf_counter() - started
-        except (RuntimeError, ValueError, ImportError):
-            continue
-    return min(seconds, key=seconds.__getitem__, default="native")
-
-
 class Wan(Diffusion):
     embeddings: dict[str, torch.Tensor]
 
     def prepared(self, prompts: Sequence[str], lora: Path | None, compiled: Path) -> Self:
-        pipeline, recipe, where = self.pipeline, self.recipe, self.where
+        pipeline = self.pipeline
+        recipe = self.recipe
+        device = self.device
         pipeline.scheduler = scheduler(pipeline.scheduler.config, recipe)
         self.options.pop("negative_prompt", None)
         self._encode([recipe.negative_prompt, *prompts])
-        pipeline.vae.to(where)
+        pipeline.vae.to(device)
         models = [model for model in (pipeline.transformer, pipeline.transformer_2) if model is not None]
-        offload = where.type == "cuda" and recipe.preset == "24gb"
+        offload = device.type == "cuda" and recipe.preset == "24gb"
         for model in models:
             if not offload:
-                model.to(where)
+                model.to(device)
             if lora:
-                merge(model, lora, where)
+                merge(model, lora, device)
             if offload:
-                model.enable_group_offload(where, offload_type="block_level", num_blocks_per_group=1, use_stream=True)
-        if where.type == "cuda":
+                model.enable_group_offload(device, offload_type="block_level", num_blocks_per_group=1, use_stream=True)
+        if device.type == "cuda":
             os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(compiled))
             tokens = (recipe.frames // 4 + 1) * (recipe.height // 16) * (recipe.width // 16)
             config = models[0].config
             kernel = fastest_kernel(
-                (1, tokens, config.num_attention_heads, config.attention_head_dim), where, models[0].dtype
+                (1, tokens, config.num_attention_heads, config.attention_head_dim), device, models[0].dtype
             )
             for model in models:
                 model.set_attention_backend(kernel)
@@ -82,11 +64,11 @@ class Wan(Diffusion):
         """Encodes every prompt, each alone so that none depends on its neighbours, and frees the encoder's 11 GB."""
         encoder = self.pipeline.text_encoder
         encoder.encoder.embed_tokens.weight = encoder.shared.weight  # Some transformers releases load it as zeros.
-        encoder.to(self.where)
+        encoder.to(self.device)
         self.embeddings = {}
         for prompt in dict.fromkeys(prompts):
             embedding, _ = self.pipeline.encode_prompt(
-                prompt, do_classifier_free_guidance=False, max_sequence_length=TEXT_TOKENS, device=self.where
+                prompt, do_classifier_free_guidance=False, max_sequence_length=TEXT_TOKENS, device=self.device
             )
             if not embedding.any():
                 raise UserError("The generator's text encoder gives only zeros, so its weights did not load.")
@@ -98,7 +80,7 @@ class Wan(Diffusion):
 
     def text(self, prompt: str) -> dict[str, Any]:
         def padded(text: str) -> torch.Tensor:
-            embedding = self.embeddings[text].to(self.where)
+            embedding = self.embeddings[text].to(self.device)
             return torch.nn.functional.pad(embedding, (0, 0, 0, TEXT_TOKENS - embedding.shape[1]))
 
         return {"prompt_embeds": padded(prompt), "negative_prompt_embeds": padded(self.recipe.negative_prompt)}

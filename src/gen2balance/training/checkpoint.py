@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from safetensors.numpy import save
 
 from gen2balance.errors import UserError
 from gen2balance.files import check_format
+from gen2balance.store import Store
 
 if TYPE_CHECKING:
     from gen2balance.features.vit import Top
@@ -27,21 +30,41 @@ def encode(top: "Top", record: dict[str, Any]) -> bytes:
     return save(weights, {"gen2balance": json.dumps(record | {"format": FORMAT, "sha256": _hash(weights)})})
 
 
-def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safe_open(path, "np") as file:
             record = json.loads(file.metadata()["gen2balance"])
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        check_format(record["format"], FORMAT, path)
-        if record["sha256"] == _hash(weights):
-            return weights, record
+            check_format(record["format"], FORMAT, path)
+            yield file, record
     except FileNotFoundError:
         raise UserError(f"The checkpoint {path} is not here. Run `dvc pull`, or build its row again.") from None
     except (SafetensorError, ValueError, KeyError, TypeError):
-        pass
-    raise UserError(
-        f"The checkpoint {path} is damaged. `gen2balance verify --repair` sets it aside to be trained again."
-    )
+        raise UserError(
+            f"The checkpoint {path} is damaged. `gen2balance verify --repair` sets it aside to be trained again."
+        ) from None
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """What made a checkpoint, without reading its weights."""
+    with _opened(path) as (_, record):
+        return record
+
+
+def lineage(store: Store, key: str) -> list[dict[str, Any]]:
+    """The records of a checkpoint and of the stages before it that are here, first stage first."""
+    records = [read_record(store.checkpoint(key))]
+    while records[0]["parent"] and store.checkpoint(records[0]["parent"]).exists():
+        records.insert(0, read_record(store.checkpoint(records[0]["parent"])))
+    return records
+
+
+def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    with _opened(path) as (file, record):
+        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if record["sha256"] != _hash(weights):
+            raise ValueError("the weights do not match their hash")
+        return weights, record
 
 
 def restore(top: "Top", path: Path) -> dict[str, Any]:

@@ -1,13 +1,19 @@
-"""A loss takes the class counts, and gives a function from (logits, soft targets) to each view's loss."""
+"""A loss takes the class counts, and gives a function from (logits, soft targets) to each view's loss.
+
+Planning reads `LOSSES`, so torch is imported only where it is used.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
-
-import torch.nn.functional as F
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from gen2balance.errors import UserError
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Loss = Callable[["Tensor", "Tensor"], "Tensor"]
 
 
 def _prior(counts: Tensor) -> Tensor:
@@ -17,19 +23,28 @@ def _prior(counts: Tensor) -> Tensor:
 
 
 def ce(counts: Tensor) -> Loss:
-    return lambda logits, targets: F.cross_entropy(logits, targets, reduction="none")
+    from torch.nn.functional import cross_entropy
+
+    return lambda logits, targets: cross_entropy(logits, targets, reduction="none")
 
 
 def balanced_softmax(counts: Tensor) -> Loss:
     """Ren et al. 2020: CE(z + log N, y). Prediction uses the raw z."""
+    from torch.nn.functional import cross_entropy
+
     offset = _prior(counts).log()
-    return lambda logits, targets: F.cross_entropy(logits + offset, targets, reduction="none")
+    return lambda logits, targets: cross_entropy(logits + offset, targets, reduction="none")
 
 
 def livt(counts: Tensor) -> Loss:
     """Xu et al. 2023: binary cross-entropy on z + logit(prior), summed over the classes."""
+    from torch.nn.functional import binary_cross_entropy_with_logits
+
     offset = _prior(counts).logit()
-    return lambda logits, targets: F.binary_cross_entropy_with_logits(logits + offset, targets, reduction="none").sum(1)
+    return lambda logits, targets: binary_cross_entropy_with_logits(logits + offset, targets, reduction="none").sum(1)
+
+
+LOSSES: dict[str, Callable[[Tensor], Loss]] = {loss.__name__: loss for loss in (ce, balanced_softmax, livt)}
 
 
 def smoothed(labels: Tensor, classes: int, smoothing: Tensor) -> Tensor:

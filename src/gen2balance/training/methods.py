@@ -2,8 +2,6 @@
 
 from gen2balance.config import Method, Stage, Train
 
-LOSSES = ("ce", "balanced_softmax", "livt")
-
 _CE = Stage()
 _MIXED = Stage(data="filled", loss="balanced_softmax")
 _MIXED_SEEN = Stage(data="filled", loss="balanced_softmax", prior="seen")

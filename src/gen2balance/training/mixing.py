@@ -19,7 +19,8 @@ def blend(features: Tensor, targets: Tensor, partners: Indices, own: np.ndarray)
 
 def across(generated: np.ndarray, rng: np.random.Generator) -> Indices:
     """SYNAuG's partners: a real view for each generated one and the reverse. With one kind only, each view itself."""
-    real, made = np.flatnonzero(~generated), np.flatnonzero(generated)
+    real = np.flatnonzero(~generated)
+    made = np.flatnonzero(generated)
     if not len(real) or not len(made):
         return np.arange(len(generated))
     return np.where(generated, rng.choice(real, len(generated)), rng.choice(made, len(generated)))
@@ -42,3 +43,23 @@ def reconstruct(features: Tensor, shares: Tensor, donors: Tensor, clips: Tensor,
     allowed = donors[None] & (clips[:, None] != clips[None])
     weights = (plain @ plain.detach().T / features.shape[1]).masked_fill(~allowed, -1e9).softmax(1)
     return features.lerp(weights @ features.detach(), (shares * allowed.any(1))[:, None])
+
+
+def mixup(features: Tensor, targets: Tensor, alpha: float, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    size = len(features)
+    return blend(features, targets, rng.permutation(size), rng.beta(alpha, alpha, size))
+
+
+def synaug(features: Tensor, targets: Tensor, generated: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    own = rng.uniform(0.5, 1, len(features))  # Mostly itself, or the scarcer kind would make up half of the batch.
+    return blend(features, targets, across(generated, rng), own)
+
+
+def lmr(
+    features: Tensor, targets: Tensor, labels: Tensor, clips: Tensor, counts: Tensor, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Reconstructs the rare classes' features, and then mixes half of the views with another."""
+    size = len(features)
+    features = reconstruct(features, contributions(counts)[labels], counts[labels] > LMR_FEW_SHOT, clips)
+    own = np.where(rng.random(size) < 0.5, rng.random(size), 1.0)
+    return blend(features, targets, rng.integers(size, size=size), own)

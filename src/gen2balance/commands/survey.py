@@ -1,0 +1,54 @@
+"""`gen2balance survey`: the first DVC stage, which tells the later ones whether what they depend on has changed."""
+
+import json
+
+from gen2balance.files import names_in, update
+from gen2balance.jobs.table import WriteTable
+from gen2balance.names import digest
+from gen2balance.pipeline.gpus import machine_for
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.plan import Plan, make_plan
+from gen2balance.planning.targets import table_file
+from gen2balance.store import Store
+from gen2balance.workspace import ledger, links, upgrade
+from gen2balance.workspace.folder import MANIFEST, Workspace
+
+INPUTS = "data/inputs"
+
+
+def _clips(plan: Plan, store: Store) -> str:
+    counts = ledger.held(store)
+    for source, ids in plan.missing.items():
+        counts["clips"][str(source.clip_dir)] = len(source.made) + len(ids)
+    for job in plan.writers:
+        for wanted in job.classes:
+            log = job.log(wanted, store)
+            counts["prompts"][str(log)] = max(wanted.count, len(log))
+    counts["released"] = dict.fromkeys(names_in(store.root / "prompts" / "released"), 1)
+    return digest(counts)
+
+
+def _models(plan: Plan, store: Store) -> list[object]:
+    stored = {name.partition(".")[0] for name in names_in(store.checkpoint("").parent)}
+    wanted = {stage.key for experiment in plan.demand.experiments for run in experiment.runs for stage in run.stages}
+    tables = {job.name: job.key for job in plan.results.values() if isinstance(job, WriteTable)}
+    return [digest(sorted(stored | wanted)), tables]
+
+
+def survey(workspace: Workspace) -> None:
+    """DVC cannot watch the real videos, the code or the store, so this writes their fingerprints for it.
+
+    Each covers what is held together with what is needed, and so is the same before and after the work is done.
+    """
+    upgrade.require_current(workspace.root)
+    experiments = Experiments(workspace, machine_for(workspace.settings))
+    plan = make_plan(experiments, ["clips", *map(table_file, workspace.settings.tables)])
+    manifest = workspace.root / MANIFEST
+    if workspace.manifest.clips or not manifest.exists():  # A benchmark's clips can be shared without its videos.
+        workspace.manifest.save(manifest)
+    update(workspace.root / INPUTS / "clips.json", json.dumps(_clips(plan, workspace.store)) + "\n")
+    update(workspace.root / INPUTS / "models.json", json.dumps(_models(plan, workspace.store)) + "\n")
+
+
+def run() -> None:
+    survey(links.open_workspace())

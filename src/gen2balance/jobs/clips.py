@@ -1,0 +1,56 @@
+"""The clips that a job reads, class by class. Planning handles these groups, and only the job lists each clip."""
+
+from dataclasses import dataclass, field
+
+from gen2balance.features.layout import Example
+from gen2balance.names import clip_uid
+from gen2balance.store import ClipDir, Store
+
+
+@dataclass(frozen=True)
+class RealClips:
+    label: int
+    uids: list[str]
+    paths: list[str]
+    views: int
+    """Cached views of each clip."""
+
+    def examples(self) -> list[Example]:
+        return [Example(uid, path, self.label, self.views) for uid, path in zip(self.uids, self.paths, strict=True)]
+
+
+@dataclass(frozen=True)
+class GeneratedClips:
+    label: int
+    collection: str
+    name: str
+    ids: list[str]
+    views: int
+    needed: int
+    """How many the class takes. Any further ids stand in for those that the filter drops."""
+
+    @property
+    def folder(self) -> str:
+        return f"{self.collection}/{self.name}"
+
+    def examples(self, store: Store) -> list[Example]:
+        folder = self.folder
+        path = str(ClipDir(store, self.collection, self.name).folder)
+        return [
+            Example(clip_uid(folder, clip), f"{path}/{clip}.mp4", self.label, self.views, True) for clip in self.ids
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class ClipSet:
+    """Clips in a fixed order, real before generated. Sets with one key hold the same clips, with the same labels."""
+
+    key: str
+    real: list[RealClips] = field(default_factory=list)
+    generated: list[GeneratedClips] = field(default_factory=list)
+    splits: tuple[str, ...] = ()
+    """The splits of real videos that it draws on, even if this machine has none of them."""
+
+    def examples(self, store: Store) -> list[Example]:
+        real = [example for clips in self.real for example in clips.examples()]
+        return real + [example for clips in self.generated for example in clips.examples(store)]

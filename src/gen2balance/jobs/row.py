@@ -1,0 +1,45 @@
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from gen2balance.files import read_json, replace
+from gen2balance.jobs.base import ResultJob
+from gen2balance.report.specs import RowSpec
+from gen2balance.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class WriteRow(ResultJob):
+    """One row of a table."""
+
+    kind = "row"
+    output = "results/{table}/{row}/metrics.json"
+
+    row: RowSpec
+
+    @property
+    def name(self) -> str:
+        return f"{self.row.table}.{self.row.name}"
+
+    @property
+    def files(self) -> list[Path]:
+        """A row's own folder holds its metrics alone, since DVC reads every file there as metrics."""
+        results = self.root / "results"
+        plots = [results / kind / self.row.table / f"{self.row.name}.csv" for kind in ("per_class", "curves")]
+        return [results / self.row.table / self.row.name / "metrics.json", *plots]
+
+    def run(self, store: Store) -> None:
+        """The key in metrics.json ends in that of the first seed's test, which leads to the model."""
+        from gen2balance.report.formats import as_csv
+        from gen2balance.report.rows import RowResult
+
+        result = RowResult(store, self.row)
+        metrics, per_class, curve = self.files
+        replace(per_class, as_csv(result.class_lines()))
+        replace(curve, as_csv(result.curve()))
+        replace(metrics, json.dumps(result.metrics | {"key": f"{self.key}-{self.row.tests[0]}"}, indent=1) + "\n")
+
+
+def result_of(metrics: Path, store: Store) -> Path:
+    """The predictions in the store that a row's metrics.json was written from. They name the model."""
+    return store.result(read_json(metrics)["key"].partition("-")[2])

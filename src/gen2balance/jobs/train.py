@@ -1,0 +1,128 @@
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from gen2balance import hub
+from gen2balance.config import Precision, Settings, Stage
+from gen2balance.errors import UserError, note
+from gen2balance.files import read_json
+from gen2balance.jobs.base import Job
+from gen2balance.jobs.clips import ClipSet
+from gen2balance.plugins import Plugin
+from gen2balance.scoring.selection import select
+from gen2balance.store import Store
+
+if TYPE_CHECKING:
+    from gen2balance.features.network import Network
+    from gen2balance.features.sources import Source
+    from gen2balance.training.loop import StageInputs
+
+
+@dataclass(frozen=True, eq=False)
+class Train(Job):
+    """Runs one stage, and stores its checkpoint."""
+
+    kind = "train"
+    gpu = True
+    threads = 4
+    keyed_by_code = True
+
+    settings: Settings
+    stage: Stage
+    own_loss: Plugin | None
+    classes: list[str]
+    counts: list[int]
+    """Real training clips of each class."""
+    clips: ClipSet
+    accepted: list[str]
+    """Clips that a person accepted, which the filter leaves alone."""
+    quality: str | None
+    """The key of the clips' quality scores, if the filter is on."""
+    entropies: str | None
+    """The key of the clips' entropies, if the stage smooths labels by them."""
+    backbone_key: str
+    code: dict[str, str]
+    """How the code that it runs differs from the first release's, for its record."""
+    seed: int = 0
+    parent: str | None = None
+    """The key of the stage whose weights this one starts from."""
+    depth: int = 0
+    precision: Precision = "auto"
+    key: str = ""
+    cache_key: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.key
+
+    @property
+    def uses_all_cores(self) -> bool:
+        return self.settings.train.mode == "exact"
+
+    def done(self, store: Store) -> bool:
+        return store.checkpoint(self.key).exists()
+
+    def record(self) -> dict[str, Any]:
+        """What its checkpoint will say that it was made from."""
+        settings = self.settings.changed({"train.precision": self.precision})
+        return {
+            "parent": self.parent,
+            "stage": self.stage.model_dump(),
+            "seed": self.seed,
+            "classes": self.classes,
+            "counts": self.counts,
+            "backbone": settings.backbone.model,
+            "backbone_key": self.backbone_key,
+            "clips_key": self.clips.key,
+            "code": self.code,
+            "settings": settings.model_dump(include={"backbone", "video", "augment", "train", "cache", "filter"}),
+        }
+
+    def run(self, store: Store) -> None:
+        from gen2balance.features.network import Network
+        from gen2balance.training import checkpoint, loop
+
+        with store.claim("stage", self.key):
+            if self.done(store):
+                return
+            network = Network(store, self.settings, self.precision)
+            top = network.top(len(self.classes))
+            if self.parent:
+                checkpoint.restore(top, store.checkpoint(self.parent))
+            inputs = self._inputs(store)
+            resume = store.root / "resume" / f"{self.key}.pt"
+            curve = loop.run(top, self._source(network, inputs), inputs, network.settings.train, resume)
+            generated = sum(example.generated for example in inputs.examples)
+            outcome = {
+                "curve": curve,
+                "clips": {"real": len(inputs.examples) - generated, "generated": generated},
+                "revision": hub.revision(self.settings.backbone.model, store),
+            }
+            store.put(store.checkpoint(self.key), checkpoint.encode(top, self.record() | outcome))
+            resume.unlink(missing_ok=True)
+
+    def _inputs(self, store: Store) -> "StageInputs":
+        from gen2balance.training.loop import StageInputs
+
+        needed = {clips.label: clips.needed for clips in self.clips.generated}
+        quality = read_json(store.result(self.quality)) if self.quality else {}
+        examples, weights = select(
+            self.clips.examples(store), needed, quality, set(self.accepted), self.settings.filter
+        )
+        if not examples:
+            raise UserError(f"A stage that trains on {self.stage.data} clips has none. Raise B, or reject fewer clips.")
+        dropped = sum(needed.values()) - sum(example.generated for example in examples)
+        if dropped:
+            note(f"Training with {dropped} generated clips fewer than B asks for. filter.refill makes spares.")
+        by_clip = read_json(store.result(self.entropies)) if self.entropies else {}
+        entropies = [by_clip.get(example.uid, 0.0) for example in examples]
+        own_loss = partial(self.own_loss.call, options=self.stage.options) if self.own_loss else None
+        return StageInputs(self.stage, examples, self.counts, self.seed, self.depth, weights, entropies, own_loss)
+
+    def _source(self, network: "Network", inputs: "StageInputs") -> "Source":
+        from gen2balance.features import sources
+
+        train = self.settings.train
+        if train.mode == "exact":
+            return sources.Exact(network.extractor(), inputs.examples)
+        return sources.Cached(network.token_cache(self.cache_key), inputs.examples, train.repeats, network.device)

@@ -1,0 +1,71 @@
+"""One rule for each step and for each kind of job. The workspace's Snakefile makes `driver`, and includes this."""
+
+for step in driver.steps:
+
+    rule:
+        name:
+            step
+        localrule: True
+        input:
+            driver.step(step),
+
+
+for kind in driver.store_kinds:
+    if driver.snakemake.has_rule(kind.kind):
+        continue  # The workspace has its own.
+
+    rule:
+        name:
+            kind.kind
+        localrule: not kind.gpu
+        input:
+            driver.needs(kind.kind),
+        output:
+            touch(driver.receipt(kind.kind)),
+        log:
+            driver.log(kind.kind),
+        wildcard_constraints:
+            run="[^/]+",
+            job="[^/]+",
+        threads: driver.threads(kind.kind)
+        resources:
+            **({"gpu": 1} if kind.gpu else {}),
+            **kind.resources,
+        shell:
+            "{driver.command} {output:q}.json 2>&1 | tee {log:q}"
+
+
+for kind in driver.result_kinds:
+
+    rule:
+        name:
+            kind.kind
+        localrule: True
+        input:
+            driver.result_needs(kind),
+        output:
+            kind.output,
+        log:
+            driver.result_log(kind),
+        params:
+            order=driver.result_order(kind),
+        wildcard_constraints:
+            table="(?!leaks\\.)[A-Za-z0-9_-]+",
+            row="[A-Za-z0-9_-]+",
+        shell:
+            "{driver.command} {params.order:q} 2>&1 | tee {log:q}"
+
+
+driver.describe_rules()
+
+
+onstart:
+    driver.start()
+
+
+onsuccess:
+    driver.finish()
+
+
+onerror:
+    driver.finish(failed=True)

@@ -1,0 +1,56 @@
+"""The largest B whose clips fit in some GPU hours."""
+
+import bisect
+from collections.abc import Sequence
+
+from gen2balance.config import MAX_B
+from gen2balance.errors import UserError
+from gen2balance.planning.cost import Prices, prompts_for
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.plan import make_plan
+from gen2balance.planning.selection import with_spares
+
+
+def largest_fill(experiments: Experiments, hours: float) -> int:
+    """For one fill of every class."""
+    settings = experiments.settings
+    counts = experiments.workspace.manifest.counts
+    sources = [selection.source for selection in experiments.selector.fill(settings).values()]
+    collection = sources[0].collection
+    if collection.is_pool:
+        return min(counts[source.name] + len(source.pool) for source in sources)
+    seconds = Prices(experiments.workspace.store).speed(collection).seconds
+    if not seconds:
+        raise UserError("This generator takes no GPU time that is known, so hours do not limit B.")
+    made_places = {}
+    for source in sources:
+        reach = len(source.clip_dir.listed()) + prompts_for(sorted(source.made))
+        made_places[source] = [place for place, clip in enumerate(source.first(reach)) if clip in source.made]
+
+    def spent(target: int) -> float:
+        taken = {source: with_spares(max(0, target - counts[source.name]), settings) for source in sources}
+        return seconds * sum(count - bisect.bisect_left(made_places[source], count) for source, count in taken.items())
+
+    return bisect.bisect_right(range(MAX_B + 1), hours * 3600, key=spent) - 1
+
+
+def within(experiments: Experiments, targets: Sequence[str], hours: float) -> Experiments:
+    """The workspace at the largest B at which these targets fit. Some need more clips than one fill."""
+
+    def at(target: int) -> Experiments:
+        return Experiments(experiments.workspace.with_settings({"B": target}), experiments.machine)
+
+    def spent(target: int) -> float:
+        return make_plan(at(target), targets).bill.gpu_hours
+
+    if not hours >= 0:
+        raise UserError("--hours must be zero or more.")
+    largest = largest_fill(experiments, hours)
+    if spent(largest) <= hours:
+        return at(largest)
+    # Below these, a study has no class to fill.
+    smaller = range(min(experiments.workspace.manifest.counts.values()) + 1, largest)
+    fitting = bisect.bisect_right(smaller, hours, key=spent)
+    if not fitting:
+        raise UserError(f"No B fits {', '.join(targets)} in {hours:g} GPU hours.")
+    return at(smaller[fitting - 1])

@@ -1,0 +1,215 @@
+"""Turns a row into the jobs that it is made of, done or not. Rows that need the same job share it by its key."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from gen2balance import plugins
+from gen2balance.config import Method, Settings, Stage
+from gen2balance.errors import UserError
+from gen2balance.jobs.evaluate import Evaluate
+from gen2balance.jobs.score import Distance, Entropies, Leaks, Quality, Score
+from gen2balance.jobs.train import Train
+from gen2balance.planning import tables
+from gen2balance.planning.clipsets import ClipSets
+from gen2balance.planning.keys import Keys
+from gen2balance.planning.machine import Machine
+from gen2balance.planning.selection import Selection, Selector
+from gen2balance.planning.tables import Row
+from gen2balance.scoring.registry import Role, image_role, text_role
+from gen2balance.store import Store
+from gen2balance.training.losses import LOSSES
+from gen2balance.training.methods import METHODS, scheduled
+from gen2balance.workspace.folder import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A row under one seed: its stages in order, and the test of the last."""
+
+    stages: list[Train]
+    test: Evaluate
+
+    @property
+    def test_key(self) -> str:
+        return self.test.models[0].key
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    table: str
+    row: Row
+    settings: Settings
+    selections: dict[str, Selection]
+    """By class, the generated clips that it trains on."""
+    held_back: dict[str, Selection]
+    """Those that it is tested on, if any."""
+    runs: list[Run]
+    scores: dict[str, Score]
+    """By key, those that its stages read."""
+    distance: Score | None
+
+    @property
+    def clips(self) -> list[Selection]:
+        return [*self.selections.values(), *self.held_back.values()]
+
+    def done(self, store: Store) -> bool:
+        """Whether all that its figures and its model are read from is stored."""
+        jobs = [job for run in self.runs for job in (run.stages[-1], run.test)]
+        return all(job.done(store) for job in jobs) and (not self.distance or self.distance.done(store))
+
+
+class Experiments:
+    """Every table and row of a workspace, each worked out when it is first asked for."""
+
+    def __init__(self, workspace: Workspace, machine: Machine) -> None:
+        self.workspace = workspace
+        self.settings = workspace.settings
+        self.machine = machine
+        self.selector = Selector(workspace)
+        self.clip_sets = ClipSets(workspace)
+        self.keys = Keys(workspace, machine)
+        self.table = cache(lambda name: tables.table(name, self.settings, workspace.manifest))
+        self.experiment = cache(self._experiment)
+
+    def rows(self, table: str) -> list[Row]:
+        """Those that can be built."""
+        every = self.table(table).rows
+        rows = [row for row in every if not row.absent]
+        if not rows:
+            raise UserError(f"The table {table} has no row to build{f': {every[0].absent}' if every else ''}.")
+        return rows
+
+    def row(self, table: str, name: str) -> Row:
+        rows = {row.name: row for row in self.table(table).rows}
+        if name not in rows:
+            raise UserError(f"The table {table} has no row `{name}`. Its rows are {', '.join(rows)}.")
+        if rows[name].absent:
+            raise UserError(f"Row {name} of {table} cannot be built: {rows[name].absent}.")
+        return rows[name]
+
+    def of_table(self, table: str) -> list[Experiment]:
+        return [self.experiment(table, row.name) for row in self.rows(table)]
+
+    def listed(self) -> list[Experiment]:
+        """Every row of the tables that `tables` lists."""
+        return [experiment for table in self.settings.tables for experiment in self.of_table(table)]
+
+    def listed_clips(self) -> list[Selection]:
+        """The clips that those rows train or test on. This needs no model, and no real video."""
+        rows = [row for table in self.settings.tables for row in self.rows(table)]
+        by_class = [found for row in rows for found in (self._selections(row), self._held_back(row))]
+        return [selection for found in by_class for selection in found.values()]
+
+    def _changed(self, settings: Settings, overrides: dict[str, Any]) -> Settings:
+        changed = self.workspace.resolved(settings.changed(overrides)) if overrides else settings
+        fixed = attrgetter("dataset", "store", "generator.pool")
+        if fixed(changed) != fixed(settings):
+            raise UserError(
+                "A row cannot change `dataset`, `store` or `generator.pool`. Use another workspace for other data."
+            )
+        return changed
+
+    @staticmethod
+    def _method(row: Row, settings: Settings) -> Method:
+        methods = METHODS | settings.methods
+        if row.method not in methods:
+            raise UserError(f"Row {row.name} asks for the method `{row.method}`. The methods are {', '.join(methods)}.")
+        return methods[row.method]
+
+    def _selections(self, row: Row) -> dict[str, Selection]:
+        settings = self._changed(self.settings, row.set)
+        if not any(stage.data in ("filled", "generated") for stage in self._method(row, settings).stages):
+            return {}
+        return self.selector.fill(settings) | self.selector.fill(self._changed(settings, row.borrow), row.focus)
+
+    def _held_back(self, row: Row) -> dict[str, Selection]:
+        """The clips that follow those trained on, in the classes that get any."""
+        if row.test != "generated":
+            return {}
+        count = self._changed(self.settings, row.set).studies.held_back
+        held = {}
+        for name, trained in self._selections(row).items():
+            ids = trained.source.first(len(trained.ids) + count)[len(trained.ids) :]
+            if trained.needed and ids:
+                held[name] = Selection(trained.source, len(ids), ids)
+        if not held:
+            raise UserError("There is no generated clip to hold back: raise B, or enlarge the pool.")
+        return held
+
+    def _experiment(self, table: str, name: str) -> Experiment:
+        row = self.row(table, name)
+        settings = self._changed(self.settings, row.set)
+        method = self._method(row, settings)
+        selections = self._selections(row)
+        sets = self.clip_sets
+        held = self._held_back(row)
+        test_clips = sets.generated(held, settings.cache) if held else sets.real("test", settings.cache)
+        templates = [self._stage(scheduled(stage, settings.train), settings, selections) for stage in method.stages]
+        runs = []
+        for seed in settings.seeds:
+            stages: list[Train] = []
+            for template, _ in templates:
+                parent = stages[-1].key if stages else None
+                stages.append(self.keys.stage(replace(template, seed=seed, parent=parent, depth=len(stages))))
+            precision, model = self.keys.test(stages[-1], method, test_clips)
+            runs.append(Run(stages, Evaluate(settings, precision, sets.classes, sets.counts, test_clips, [model])))
+        scores = {score.key: score for _, read in templates for score in read}
+        distance = self._distance(settings, {name: selections[name] for name in row.focus}) if row.measured else None
+        return Experiment(table, row, settings, selections, held, runs, scores, distance)
+
+    def _stage(self, stage: Stage, settings: Settings, selections: dict[str, Selection]) -> tuple[Train, list[Score]]:
+        """A stage with no seed, parent or key yet, and the scores that it reads."""
+        if stage.data == "full" and not settings.dataset.full:
+            raise UserError("A stage trains on the full data, so set dataset.full.")
+        sets = self.clip_sets
+        clips = sets.for_stage(stage.data, settings, selections)
+        quality = self.quality(settings, selections) if clips.generated and settings.filter.action != "none" else None
+        entropies = self._entropies(settings, selections) if clips.generated and stage.doubt else None
+        own_loss = plugins.find("A stage's loss", stage.loss, LOSSES, stage.options, self.workspace.root)
+        job = Train(
+            settings=settings,
+            stage=stage,
+            own_loss=own_loss,
+            classes=sets.classes,
+            counts=sets.counts,
+            clips=clips,
+            accepted=sets.accepted(clips.generated) if quality else [],
+            quality=quality.key if quality else None,
+            entropies=entropies.key if entropies else None,
+            backbone_key=self.keys.model_key(settings.backbone.model),
+            code=self.keys.code.stage(settings, stage, own_loss),
+        )
+        return job, [score for score in (quality, entropies) if score]
+
+    def quality(self, settings: Settings, selections: dict[str, Selection]) -> Score:
+        sets = self.clip_sets
+        made = sets.generated(selections, settings.cache, with_rejected=True)
+        question = Quality(made, sets.real("train", settings.cache), settings.filter.text_weight)
+        roles: list[Role] = ["image_model", "text_model"] if question.text_weight else ["image_model"]
+        return self.keys.score(settings, question, roles, sets.classes)
+
+    def fill_quality(self) -> Score:
+        """The scores that the report and the review page show."""
+        return self.quality(self.settings, self.selector.fill(self.settings))
+
+    def _entropies(self, settings: Settings, selections: dict[str, Selection]) -> Score:
+        made = self.clip_sets.generated(selections, settings.cache, with_rejected=True)
+        return self.keys.score(settings, Entropies(made), [text_role(settings.scoring)], self.clip_sets.classes)
+
+    def _distance(self, settings: Settings, selections: dict[str, Selection]) -> Score | None:
+        question = Distance(*self.clip_sets.halves(selections, settings.cache))
+        if sum(len(clips.uids) for clips in question.reference.real) < 2:
+            return None
+        roles = [image_role(settings.scoring), text_role(settings.scoring)]
+        return self.keys.score(settings, question, roles, self.clip_sets.classes)
+
+    def leaks(self) -> Score:
+        sets = self.clip_sets
+        cache = self.settings.cache
+        made = sets.generated(self.selector.fill(self.settings), cache)
+        if not made.generated:
+            raise UserError("No class is below B, so there are no generated clips to check.")
+        question = Leaks(made, sets.real("train", cache), sets.real("test", cache))
+        return self.keys.score(self.settings, question, ["image_model"], sets.classes)

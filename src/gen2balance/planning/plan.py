@@ -1,0 +1,160 @@
+"""The one plan of a run, which Snakemake, DVC's first stage, `check` and `plan` all read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gen2balance import hub
+from gen2balance.jobs.base import JobId, ResultJob
+from gen2balance.jobs.score import clip_sets
+from gen2balance.jobs.write_prompts import WritePrompts
+from gen2balance.planning import reasons
+from gen2balance.planning.cost import Bill, Prices
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.graph import JobGraph
+from gen2balance.planning.results import Results
+from gen2balance.planning.schedule import Schedule
+from gen2balance.planning.selection import ClassClips, Collection, Selection
+from gen2balance.planning.targets import LEAKS, REPORT, Demand, demand_of, result_in
+from gen2balance.synthesis import release
+
+CPU_MODEL_BYTES = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets: list[str]
+    demand: Demand
+    graph: JobGraph
+    """The jobs for what the store lacks, and then for each result file that is out of date."""
+    results: dict[str, ResultJob]
+    """By path, the job for every result file among the targets, current or not."""
+    clips: list[Selection]
+    """All the generated clips that the targets use."""
+    missing: dict[ClassClips, list[str]]
+    """Those that the run will make."""
+    bill: Bill
+    cache_gigabytes: dict[str, float]
+    """For each token cache that the run will use."""
+    problems: list[str]
+    """Faults of the settings or the data that stop the run."""
+    conditions: list[str]
+    """What else stops it here: a missing key or GPU, or the budget."""
+    reasons: list[str]
+    """Why rows that were built will be trained again."""
+    notes: list[str]
+
+    @property
+    def covered(self) -> set[str]:
+        """The targets, with the rows of those that are tables."""
+        return {*self.targets, *self.results}
+
+    @property
+    def blockers(self) -> list[str]:
+        return self.problems + self.conditions
+
+    @property
+    def writers(self) -> list[WritePrompts]:
+        return [job for job in self.graph.jobs.values() if isinstance(job, WritePrompts)]
+
+
+def make_plan(experiments: Experiments, targets: Iterable[str]) -> Plan:
+    """The plan does not depend on the order of the targets."""
+    ordered = sorted(set(targets))
+    store = experiments.workspace.store
+    demand = demand_of(ordered, experiments)
+    prices = Prices(store)
+    schedule = Schedule(demand, experiments, prices)
+    results = Results(experiments)
+    result_jobs = _add_result_jobs(ordered, results, schedule)
+    missing = schedule.generation.missing
+    bill = prices.bill(missing)
+    collections = list(dict.fromkeys(source.collection for source in missing))
+    rows = [(experiment, results.row(experiment)) for experiment in demand.experiments if schedule.stages]
+    return Plan(
+        targets=ordered,
+        demand=demand,
+        graph=schedule.graph,
+        results={job.target: job for job in result_jobs},
+        clips=_clips_used(demand, experiments),
+        missing=missing,
+        bill=bill,
+        cache_gigabytes={key: cache.gigabytes for key, cache in schedule.caches.items()},
+        problems=list(dict.fromkeys(schedule.problems)),
+        conditions=list(dict.fromkeys(schedule.generation.conditions + _conditions(experiments, collections, bill))),
+        reasons=reasons.retraining(rows, {stage.key for stage in schedule.stages}, store),
+        notes=experiments.workspace.survey.notes
+        + [note for c in collections if (note := _edited_generator(c, prices))],
+    )
+
+
+def _add_result_jobs(targets: list[str], results: Results, schedule: Schedule) -> list[ResultJob]:
+    experiments = results.experiments
+    store = experiments.workspace.store
+    graph = schedule.graph
+    jobs: list[ResultJob] = []
+
+    def add(job: ResultJob, needs: list[JobId]) -> list[JobId]:
+        """Gives the job if it is to run."""
+        jobs.append(job)
+        return [graph.add(job, needs)] if needs or not job.done(store) else []
+
+    for table, row in filter(None, map(result_in, targets)):
+        rows = [experiments.experiment(table, row)] if row else experiments.of_table(table)
+        rebuilt = [job for experiment in rows for job in add(results.row(experiment), schedule.jobs_of(experiment))]
+        if not row:
+            add(results.table(table), rebuilt)
+    if LEAKS in targets:
+        leaks = results.leaks()
+        add(leaks, schedule.producers([leaks.leaks.score]))
+    if REPORT in targets:
+        add(results.report(targets, schedule), list(graph.jobs))
+    return jobs
+
+
+def _clips_used(demand: Demand, experiments: Experiments) -> list[Selection]:
+    sources = experiments.selector.by_folder
+    groups = [g for score in demand.scores for clips in clip_sets(score.question).values() for g in clips.generated]
+    clips = [*demand.clips, *(Selection(sources[group.folder], group.needed, group.ids) for group in groups)]
+    clips += [selection for experiment in demand.experiments for selection in experiment.clips]
+    return list(dict.fromkeys(clips))
+
+
+def _conditions(experiments: Experiments, collections: list[Collection], bill: Bill) -> list[str]:
+    found = []
+    limit = experiments.settings.max_gpu_hours
+    imports = release.unfinished(experiments.workspace.store) if collections else []
+    if imports:
+        found.append(f"The import of {', '.join(imports)} did not finish. Repeat it, or its clips would be made again.")
+    large = sorted({collection.recipe.model for collection in collections if _needs_gpu(collection.recipe.model)})
+    if large and not experiments.machine.has_gpu:
+        found.append(
+            f"Generating with {', '.join(large)} needs a GPU, and this machine has none. Use `--profile slurm`, "
+            "bring clips with `gen2balance import` or `dvc pull`, or set generator.backend to pool."
+        )
+    if bill.gpu_hours > limit:
+        found.append(
+            f"Generating would take {bill.gpu_hours:,.1f} GPU hours, over max_gpu_hours ({limit:g}). "
+            "Raise that, lower B (see `gen2balance plan --hours`), or set generator.preset to fast."
+        )
+    return found
+
+
+def _needs_gpu(model: str) -> bool:
+    if not hub.is_local(model):
+        return bool(model)
+    return sum(file.stat().st_size for file in Path(model).rglob("*.safetensors")) > CPU_MODEL_BYTES
+
+
+def _edited_generator(collection: Collection, prices: Prices) -> str | None:
+    """Paid clips outlive an edit of the generator that made them, so the user is told when two versions will mix."""
+    if not collection.own_generator:
+        return None
+    revision = collection.own_generator.revision("render")
+    for clip_dir in prices.store.clip_dirs(collection.name):
+        if any(records[-1]["revision"] != revision for records in clip_dir.records().values()):
+            return (
+                f"{collection.own_generator} has changed since it made some clips of {collection.name}. They are kept, "
+                "and new ones join them. To start afresh instead, set generator.label."
+            )
+    return None

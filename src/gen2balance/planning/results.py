@@ -1,0 +1,157 @@
+"""The jobs that write the files under results/."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from gen2balance.data.groups import fill_target
+from gen2balance.errors import UserError
+from gen2balance.files import file_hash
+from gen2balance.jobs.leaks import WriteLeaks
+from gen2balance.jobs.page import WriteReport
+from gen2balance.jobs.row import WriteRow
+from gen2balance.jobs.table import WriteTable
+from gen2balance.names import digest, tag
+from gen2balance.planning import tables
+from gen2balance.planning.code import PACKAGE
+from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.planning.schedule import Schedule
+from gen2balance.planning.selection import Selection
+from gen2balance.planning.targets import LEAKS, table_file
+from gen2balance.report.specs import (
+    SHOWN,
+    ClassSpec,
+    ClipIds,
+    DistanceSpec,
+    LeaksSpec,
+    ReportSpec,
+    RowSpec,
+    ShownClip,
+    TableSpec,
+)
+
+
+def _ids(selection: Selection) -> ClipIds:
+    return ClipIds(selection.source.clip_dir.collection, selection.source.clip_dir.name, selection.ids)
+
+
+def _distance(experiment: Experiment) -> DistanceSpec | None:
+    """A stand-in's measures are named after it, since they are not comparable with FVD or the ViCLIP score."""
+    if not experiment.distance:
+        return None
+    scoring = experiment.settings.scoring
+    distance = "fvd" if scoring.i3d else f"frechet_{tag(Path(scoring.image_model).name)}"
+    alignment = "viclip" if scoring.viclip else f"alignment_{tag(Path(scoring.text_model).name)}"
+    return DistanceSpec(experiment.distance.key, distance, alignment)
+
+
+class Results:
+    """A file's key is a hash of its spec and of the code that writes it. It never depends on a path."""
+
+    def __init__(self, experiments: Experiments) -> None:
+        self.experiments = experiments
+        self.workspace = experiments.workspace
+        self.manifest = experiments.workspace.manifest
+        self.row = cache(self._row)
+        self.table = cache(self._table)
+
+    def _key(self, job: type, *parts: object) -> str:
+        return digest([self.experiments.keys.code.result_file(job), *parts])
+
+    def _row(self, experiment: Experiment) -> WriteRow:
+        row = experiment.row
+        settings = experiment.settings
+        costed = [_ids(own) for name, own in experiment.selections.items() if name in row.focus or not row.focus]
+        spec = RowSpec(
+            table=experiment.table,
+            name=row.name,
+            method=row.method,
+            B=fill_target(self.manifest.counts, settings.B),
+            mode=settings.train.mode,
+            seeds=settings.seeds,
+            info=row.info,
+            focus=list(row.focus),
+            classes=self.experiments.clip_sets.classes,
+            counts=self.experiments.clip_sets.counts,
+            groups=self.manifest.groups,
+            tests=[run.test_key for run in experiment.runs],
+            test_set=experiment.runs[0].test.clips.key,
+            costed=costed if row.costed else None,
+            distance=_distance(experiment),
+        )
+        return WriteRow(self.workspace.root, self._key(WriteRow, vars(spec)), spec)
+
+    def _table(self, name: str) -> WriteTable:
+        table = self.experiments.table(name)
+        rows = [self.row(experiment) for experiment in self.experiments.of_table(name)]
+        spec = TableSpec(name, table.title, table.reference, self._notes(name), [row.row for row in rows])
+        key = self._key(WriteTable, vars(spec) | {"rows": [row.key for row in rows]})
+        return WriteTable(self.workspace.root, key, spec)
+
+    def _notes(self, table: str) -> list[str]:
+        dataset = self.workspace.settings.dataset
+        notes = [
+            f"Row {row.name} is left out: {row.absent}." for row in self.experiments.table(table).rows if row.absent
+        ]
+        if dataset.validation or not dataset.test:
+            notes.append("The scores are on clips held out of dataset.train.")
+        left_to_auto = [e for e in self.experiments.of_table(table) if e.settings.train.precision == "auto"]
+        precisions = {stage.precision for e in left_to_auto for run in e.runs for stage in run.stages}
+        if {"bf16", "fp32"} <= precisions:
+            notes.append("Some stages were trained in bf16 and some in fp32. Set train.precision to have them alike.")
+        return notes
+
+    def leaks(self) -> WriteLeaks:
+        score = self.experiments.leaks()
+        survey = self.workspace.survey
+        tests = [ShownClip(c.sha256[:16], survey.path(c), c.path, c.label) for c in self.manifest.split("test")]
+        fill = self.experiments.selector.fill(self.workspace.settings)
+        spec = LeaksSpec(score.key, tests, {name: _ids(selection) for name, selection in fill.items()})
+        key = self._key(WriteLeaks, score.key, [clip.name for clip in tests])
+        return WriteLeaks(self.workspace.root, key, spec)
+
+    def report(self, targets: Collection[str], schedule: Schedule) -> WriteReport:
+        """Shows each result that is current, or that this run is about to make so."""
+        experiments = self.experiments
+        root = self.workspace.root
+        store = self.workspace.store
+        shown: dict[str, WriteTable | WriteLeaks] = {}
+        files = {table_file(name): name for name in (*tables.BUILDERS, *self.workspace.settings.rows)} | {LEAKS: ""}
+        files = {file: name for file, name in files.items() if file in targets or (root / file).exists()}
+        for file, name in files.items():
+            with suppress(UserError):  # The settings may no longer allow it.
+                job = self.table(name) if name else self.leaks()
+                sources = experiments.of_table(name) if name else [experiments.leaks()]
+                if file in targets or (job.done(store) and all(source.done(store) for source in sources)):
+                    shown[file] = job
+        fill = experiments.selector.fill(self.workspace.settings)
+        quality = experiments.fill_quality()
+        spec = ReportSpec(
+            name=self.workspace.settings.dataset.name,
+            tables=[job.table for job in shown.values() if isinstance(job, WriteTable)],
+            stale=[Path(file).name for file in files if file not in shown],
+            classes=[self._class(name, fill[name]) for name in sorted(fill, key=lambda n: -self.manifest.counts[n])],
+            quality=quality.key,
+            leaks=next((job.leaks for job in shown.values() if isinstance(job, WriteLeaks)), None),
+        )
+        scored = quality.done(store) or bool(schedule.producers([quality.key]))
+        coming = schedule.generation.missing
+        made = [len(own.source.made.union(coming.get(own.source, ())).intersection(own.ids)) for own in fill.values()]
+        pages = [file_hash(PACKAGE / "report" / name) for name in ("report.html", "style.css")]
+        key = self._key(
+            WriteReport, pages, spec.name, [job.key for job in shown.values()], spec.stale, quality.key, scored, made
+        )
+        return WriteReport(root, key, spec)
+
+    def _class(self, name: str, selection: Selection) -> ClassSpec:
+        clips = self.experiments.selector.real_clips("train", name)[:SHOWN]
+        return ClassSpec(
+            name=name,
+            group=self.manifest.groups[name],
+            real=self.manifest.counts[name],
+            needed=selection.needed,
+            clips=_ids(selection),
+            prompt_set=selection.source.collection.prompt_set,
+            real_clips=[ShownClip(c.sha256[:16], self.workspace.survey.path(c), c.path, name) for c in clips],
+        )

@@ -1,0 +1,80 @@
+"""What a user can ask for, and the work that each target demands."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from gen2balance.jobs.base import Job
+from gen2balance.jobs.score import Score
+from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.planning.selection import Selection
+
+LEAKS = "results/leaks.csv"
+REPORT = "results/report.html"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What should be in the store when a run ends, whether or not it is there now."""
+
+    profiles: Sequence[Selection] = ()
+    prompts: Sequence[Selection] = ()
+    clips: Sequence[Selection] = ()
+    scores: Sequence[Score] = ()
+    experiments: Sequence[Experiment] = ()
+    jobs: Sequence[Job] = ()
+    """Any others. They run after all the rest."""
+
+
+class Step(NamedTuple):
+    """A target that fills the store and writes no result file."""
+
+    description: str
+    demand: Callable[[Experiments], Demand]
+
+
+def _scores(experiments: Experiments) -> Demand:
+    fill = experiments.selector.fill(experiments.settings)
+    return Demand(scores=[experiments.fill_quality()] if any(selection.needed for selection in fill.values()) else [])
+
+
+STEPS = {
+    "profiles": Step(
+        "Action profiles alone, to correct in data/profiles.", lambda e: Demand(profiles=e.listed_clips())
+    ),
+    "prompts": Step("The prompts that `tables` need.", lambda e: Demand(prompts=e.listed_clips())),
+    "clips": Step("The clips that `tables` need.", lambda e: Demand(clips=e.listed_clips())),
+    "models": Step("Trains and tests every row of `tables`.", lambda e: Demand(experiments=e.listed())),
+    "scores": Step("Scores the generated clips, for the review page and the report.", _scores),
+}
+
+
+def table_file(table: str) -> str:
+    return f"results/{table}.csv"
+
+
+def result_in(target: str) -> tuple[str, str | None] | None:
+    """The table, and any row, whose file or folder this path is."""
+    match = re.fullmatch(r"(?:\./)?results/([\w-]+)(?:\.csv|/?|/([\w-]+)(?:/metrics\.json|/?))", target)
+    return (match[1], match[2]) if match and target != LEAKS else None
+
+
+def is_target(name: str) -> bool:
+    return name in STEPS or name in (LEAKS, REPORT) or result_in(name) is not None
+
+
+def demand_of(targets: Iterable[str], experiments: Experiments) -> Demand:
+    demands = []
+    for target in targets:
+        if target in STEPS:
+            demands.append(STEPS[target].demand(experiments))
+        elif target == LEAKS:
+            demands.append(Demand(scores=[experiments.leaks()]))
+        elif result := result_in(target):
+            table, row = result
+            demands.append(
+                Demand(experiments=[experiments.experiment(table, row)] if row else experiments.of_table(table))
+            )
+    merged = {part.name: [item for demand in demands for item in getattr(demand, part.name)] for part in fields(Demand)}
+    return Demand(**{name: list(dict.fromkeys(items)) for name, items in merged.items()})

@@ -1,0 +1,52 @@
+"""How a user reads and corrects a class's profile."""
+
+import io
+import unicodedata
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from gen2balance.errors import UserError
+from gen2balance.files import read_yaml, replace
+from gen2balance.names import digest
+from gen2balance.prompts.writer import Profile
+
+ADVICE = """\
+# Correct anything below but `written`. A correction gives this class new prompts and clips, and destroys none:
+# undo it, or delete this file, and the earlier ones are used again.
+"""
+
+
+def _fingerprint(profile: Profile) -> str:
+    """What an editor may change unasked does not count, since a new fingerprint means new clips."""
+    texts = (profile.definition, *profile.must_see, "", *profile.must_not_see)
+    return digest([" ".join(unicodedata.normalize("NFC", text).split()) for text in texts], 8)
+
+
+def offer(profile: Profile, path: Path) -> None:
+    """Writes a profile where the user can read and correct it."""
+    from ruamel.yaml import YAML
+
+    text = io.StringIO()
+    yaml = YAML()
+    yaml.width = 110
+    yaml.dump(profile.model_dump() | {"written": f"p{_fingerprint(profile)}"}, text)
+    replace(path, ADVICE + text.getvalue())
+
+
+def correction(path: Path) -> tuple[str, Profile] | None:
+    """A corrected profile and the tag of its lists, if the file says something else than the writer did."""
+    if not path.exists():
+        return None
+    saved = read_yaml(path)
+    if not isinstance(saved, dict) or "written" not in saved:
+        raise UserError(f"{path} has lost its `written` line. Restore it, or delete the file to get the original back.")
+    written = saved.pop("written")
+    for key in ("must_see", "must_not_see"):
+        saved[key] = [saved[key]] if isinstance(saved.get(key), str) else saved.get(key) or []
+    try:
+        profile = Profile.model_validate(saved)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+    return None if written == f"p{_fingerprint(profile)}" else (_fingerprint(profile), profile)

@@ -1,0 +1,60 @@
+"""The leak check's answer, with the names of its clips."""
+
+from typing import Any, NamedTuple
+
+from gen2balance.files import read_json
+from gen2balance.names import clip_uid
+from gen2balance.report.specs import LeaksSpec, ShownClip
+from gen2balance.store import ClipDir, Store
+
+
+class Pair(NamedTuple):
+    test: ShownClip
+    generated: ShownClip
+    cosine: float
+    control: float
+    flagged: bool
+
+
+class LeakResult:
+    def __init__(self, store: Store, spec: LeaksSpec) -> None:
+        found = read_json(store.result(spec.score))
+        self.threshold: float = found["threshold"]
+        self.quantiles: dict[str, list[float]] = found["quantiles"]
+        tests = {clip.uid: clip for clip in spec.test}
+        closest = {pair["generated"] for pair in found["pairs"]}
+        generated = {}
+        for class_name, clips in spec.generated.items():
+            clip_dir = ClipDir(store, clips.collection, clips.name)
+            for clip in clips.ids:
+                uid = clip_uid(str(clip_dir), clip)
+                if uid in closest:
+                    generated[uid] = ShownClip(uid, str(clip_dir.path(clip)), f"{clip_dir}/{clip}", class_name)
+        self.pairs = [
+            Pair(tests[p["test"]], generated[p["generated"]], p["cosine"], p["control"], p["cosine"] >= self.threshold)
+            for p in found["pairs"]
+        ]
+
+    def lines(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "rank": rank,
+                "test": pair.test.name,
+                "test_class": pair.test.class_name,
+                "generated": pair.generated.name,
+                "generated_class": pair.generated.class_name,
+                "cosine": pair.cosine,
+                "real_control": pair.control,
+                "flagged": int(pair.flagged),
+            }
+            for rank, pair in enumerate(self.pairs, 1)
+        ]
+
+    def summary(self) -> str:
+        flagged = sum(pair.flagged for pair in self.pairs)
+        made, real = ("/".join(f"{value:.2f}" for value in self.quantiles[kind]) for kind in ("generated", "real"))
+        return (
+            f"{flagged} of {len(self.pairs)} test clips have a generated clip as close as a cropped copy would be "
+            f"(cosine {self.threshold:.3f}). The closest clip's cosine (median/95%/largest) is {made} among "
+            f"generated clips, and {real} among as many real training clips."
+        )

@@ -1,0 +1,119 @@
+"""The figures of a row and of a table, from the predictions in the store."""
+
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gen2balance.evaluation import accuracy
+from gen2balance.files import read_json
+from gen2balance.report import formats
+from gen2balance.report.specs import ClipIds, RowSpec, TableSpec
+from gen2balance.store import ClipDir, Store
+from gen2balance.synthesis.recipe import PAPER_SECONDS
+
+Line = dict[str, Any]
+
+
+@dataclass
+class RowResult:
+    """A row's predictions over all its seeds, and what follows from them."""
+
+    store: Store
+    spec: RowSpec
+
+    @cached_property
+    def tests(self) -> list[dict[str, Any]]:
+        return [read_json(self.store.result(key)) for key in self.spec.tests]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [self.spec.classes[label] for label in self.tests[0]["labels"]]
+
+    @cached_property
+    def right(self) -> list[list[int]]:
+        """(seeds, clips)."""
+        return [[int(a == b) for a, b in zip(test["labels"], test["predicted"], strict=True)] for test in self.tests]
+
+    @cached_property
+    def per_class(self) -> dict[str, float]:
+        return accuracy.per_class(self.labels, [statistics.fmean(seeds) for seeds in zip(*self.right, strict=True)])
+
+    def _scores(self, right: list[int]) -> dict[str, float | None]:
+        classes = accuracy.per_class(self.labels, right)
+        scores = accuracy.by_group(classes, self.spec.groups)
+        if self.spec.focus:
+            scores["focus"] = accuracy.mean_of(classes, self.spec.focus)
+        return scores
+
+    @cached_property
+    def metrics(self) -> Line:
+        spec = self.spec
+        seeds = [self._scores(right) for right in self.right]
+        values = {name: [v for seed in seeds if (v := seed[name]) is not None] for name in seeds[0]}
+        metrics: Line = {name: round(statistics.fmean(v), 2) if v else None for name, v in values.items()}
+        metrics |= {f"{name}_std": round(statistics.stdev(v), 2) for name, v in values.items() if len(v) > 1}
+        if spec.distance:
+            found = read_json(self.store.result(spec.distance.key))
+            metrics[spec.distance.distance_column] = found["distance"]
+            metrics[f"{spec.distance.distance_column}_floor"] = found["floor"]
+            metrics[spec.distance.alignment_column] = found["alignment"]
+        if spec.costed is not None:
+            metrics["clips"] = sum(len(clips.ids) for clips in spec.costed)
+            metrics["gpu_hours"] = sum(map(self._gpu_seconds, spec.costed)) / 3600
+        return {name: round(value, 4) if isinstance(value, float) else value for name, value in metrics.items()}
+
+    def _gpu_seconds(self, clips: ClipIds) -> float:
+        """As recorded. A released clip counts at the paper's time, and one drawn on a CPU at none."""
+        records = ClipDir(self.store, clips.collection, clips.name).records()
+        latest = (records[clip][-1] for clip in clips.ids if clip in records)
+        paid = (r for r in latest if r["settings"]["backend"] != "pool" and r.get("hardware") != "cpu")
+        return sum(record.get("seconds", PAPER_SECONDS) for record in paid)
+
+    def class_lines(self) -> list[Line]:
+        """Each tested class's accuracy, largest class first."""
+        sizes = sorted(zip(self.spec.classes, self.spec.counts, strict=True), key=lambda pair: -pair[1])
+        return [
+            {
+                "rank": rank,
+                "class": name,
+                "group": self.spec.groups[name],
+                "train": count,
+                "accuracy": round(self.per_class[name], 2),
+            }
+            for rank, (name, count) in enumerate(sizes, 1)
+            if name in self.per_class
+        ]
+
+    def curve(self) -> list[Line]:
+        """The first seed's loss, through all its stages."""
+        from gen2balance.training import checkpoint
+
+        stages = checkpoint.lineage(self.store, self.tests[0]["model"])
+        losses = [(number, loss) for number, record in enumerate(stages, 1) for loss in record["curve"]]
+        return [
+            {"epoch": epoch, "stage": stage, "loss": round(loss, 5)} for epoch, (stage, loss) in enumerate(losses, 1)
+        ]
+
+
+def _gain(result: RowResult, base: RowResult) -> Line:
+    gaps = [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(result.right, base.right, strict=True)]
+    low, high = accuracy.paired_interval(result.labels, gaps)
+    gain = round(result.metrics["avg"] - base.metrics["avg"], 2)
+    return {"gain": gain, "gain_low": round(low, 2), "gain_high": round(high, 2), "versus": base.spec.name}
+
+
+def table_lines(store: Store, table: TableSpec) -> list[Line]:
+    """Each row is compared with the reference row, or failing that the first, among those tested on the same clips."""
+    results = [RowResult(store, row) for row in table.rows]
+    measured = []
+    for result in results:
+        row = result.spec
+        peers = [peer for peer in results if (peer.spec.test_set, peer.spec.seeds) == (row.test_set, row.seeds)]
+        base = next((peer for peer in peers if peer.spec.name == table.reference), peers[0])
+        measured.append({"row": row.name} | result.metrics | ({} if base is result else _gain(result, base)))
+    order = dict.fromkeys(formats.columns(measured))
+    return [
+        order | line | row.info | {"B": row.B, "mode": row.mode, "seeds": len(row.seeds)}
+        for line, row in zip(measured, table.rows, strict=True)
+    ]

@@ -1,0 +1,89 @@
+"""What each result file shows. With the store, a spec decides its file, so the file's key is a hash of the spec."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+SHOWN = 3
+"""Real clips, and generated ones, that the report shows of each class."""
+
+
+class ClipIds(NamedTuple):
+    collection: str
+    name: str
+    ids: list[str]
+
+
+class DistanceSpec(NamedTuple):
+    key: str
+    distance_column: str
+    alignment_column: str
+
+
+@dataclass(frozen=True)
+class RowSpec:
+    table: str
+    name: str
+    method: str
+    B: int
+    mode: str
+    seeds: list[int]
+    info: dict[str, Any]
+    """Columns that describe the row."""
+    focus: list[str]
+    """Classes that are also scored apart."""
+    classes: list[str]
+    counts: list[int]
+    groups: dict[str, str]
+    tests: list[str]
+    """The key of each seed's predictions."""
+    test_set: str
+    costed: list[ClipIds] | None
+    """The clips whose number and GPU time the row reports."""
+    distance: DistanceSpec | None
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    name: str
+    title: str
+    reference: str
+    notes: list[str]
+    rows: list[RowSpec]
+
+
+class ShownClip(NamedTuple):
+    uid: str
+    path: str
+    name: str
+    class_name: str
+
+
+@dataclass(frozen=True)
+class LeaksSpec:
+    score: str
+    test: list[ShownClip]
+    generated: dict[str, ClipIds]
+    """By class."""
+
+
+@dataclass(frozen=True)
+class ClassSpec:
+    name: str
+    group: str
+    real: int
+    needed: int
+    clips: ClipIds
+    prompt_set: str
+    real_clips: list[ShownClip]
+
+
+@dataclass(frozen=True)
+class ReportSpec:
+    name: str
+    tables: list[TableSpec]
+    stale: list[str]
+    """Result files that exist but are out of date."""
+    classes: list[ClassSpec]
+    quality: str
+    """The key of the clips' scores, which may not have been made."""
+    leaks: LeaksSpec | None

@@ -1,0 +1,36 @@
+"""All that is used of diffusers beyond its public interface. pyproject.toml bounds its version for this file's sake."""
+
+import time
+from typing import TypeVar
+
+import torch
+from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
+from diffusers.models.attention_dispatch import attention_backend, dispatch_attention_fn
+
+T = TypeVar("T")
+
+KERNELS = ("native", "_native_cudnn", "flash", "_flash_3")
+"""Exact attention only: the approximate kernels give noise on some GPUs."""
+
+
+def fastest_kernel(shape: tuple[int, int, int, int], device: torch.device, dtype: torch.dtype) -> str:
+    """The quickest attention that is installed and agrees with torch's own, on (batch, tokens, heads, width)."""
+    q, k, v = torch.randn(3, *shape, device=device, dtype=dtype)
+    expected = dispatch_attention_fn(q, k, v)
+    seconds = {}
+    for kernel in KERNELS:
+        try:
+            with attention_backend(kernel):
+                if not torch.allclose(dispatch_attention_fn(q, k, v), expected, atol=2e-3, rtol=2e-2):
+                    continue
+                started = time.perf_counter()
+                float(sum(dispatch_attention_fn(q, k, v).sum() for _ in range(3)))
+                seconds[kernel] = time.perf_counter() - started
+        except (RuntimeError, ValueError, ImportError):
+            continue
+    return min(seconds, key=seconds.__getitem__, default="native")
+
+
+def with_diffusers_keys(by_wan_key: dict[str, T]) -> dict[str, T]:
+    """Renames the keys of Wan's own checkpoints to those of diffusers' transformer."""
+    return convert_wan_transformer_to_diffusers(dict(by_wan_key))

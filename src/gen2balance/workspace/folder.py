@@ -1,0 +1,122 @@
+"""A folder with a params.yaml: its settings, its store and its real clips."""
+
+import copy
+import subprocess
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gen2balance import config, hub, plugins
+from gen2balance.config import Settings
+from gen2balance.data.manifest import Manifest
+from gen2balance.data.probe import Prober
+from gen2balance.data.survey import Survey, survey
+from gen2balance.errors import UserError, bullets
+from gen2balance.names import digest
+from gen2balance.plugins import Plugin
+from gen2balance.prompts.registry import WRITERS
+from gen2balance.store import Store
+from gen2balance.synthesis.generators import BACKENDS, POOL
+
+MANIFEST = "data/manifest.json"
+_MODELS = {
+    "generator": ("model", "lora"),
+    "backbone": ("model",),
+    "scoring": ("image_model", "text_model"),
+    "studies": ("stills_model",),
+}
+
+
+class Workspace:
+    """Reads a workspace, each part once and only when it is asked for.
+
+    It changes no file of the user's. All that it writes is its memory of file hashes, in the store's cache.
+    """
+
+    def __init__(self, root: Path | str = ".") -> None:
+        self.root = Path(root).resolve()
+        # `dvc exp run --temp` and `--queue` work in a copy of the tracked files, below the real workspace.
+        self.home = Path(str(self.root).partition("/.dvc/tmp/exps/")[0])
+
+    @classmethod
+    def around(cls, path: Path) -> "Workspace":
+        """The workspace that a path lies in."""
+        path = path.resolve()
+        return cls(next((folder for folder in (path, *path.parents) if (folder / "params.yaml").is_file()), path))
+
+    def path(self, setting: str) -> Path:
+        return self.home / Path(setting).expanduser()
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.resolved(config.load(self.root / "params.yaml"))
+
+    def with_settings(self, overrides: Mapping[str, Any]) -> "Workspace":
+        """The same store and real clips, under other settings."""
+        other = copy.copy(self)
+        other.settings = self.resolved(self.settings.changed(overrides))
+        return other
+
+    def own_generator(self, settings: Settings) -> Plugin | None:
+        generator = settings.generator
+        return plugins.find("generator.backend", generator.backend, [*BACKENDS, POOL], generator.options, self.root)
+
+    def own_writer(self, settings: Settings) -> Plugin | None:
+        return plugins.find("prompts.writer", settings.prompts.writer, WRITERS, settings.prompts.options, self.root)
+
+    def resolved(self, settings: Settings) -> Settings:
+        """Checks the generator and the writer, and makes absolute every model that is a path and not a hub id."""
+        self.own_generator(settings)
+        self.own_writer(settings)
+        named = {
+            f"{part}.{key}": getattr(getattr(settings, part), key) for part, keys in _MODELS.items() for key in keys
+        }
+        named["prompts.model"] = settings.prompts.model if settings.prompts.writer == "local" else None
+        paths = {k: v for k, v in named.items() if v and (v.startswith((".", "~")) or self.path(v).exists())}
+        paths |= {f"scoring.{key}": v for key in ("i3d", "viclip") if (v := getattr(settings.scoring, key))}
+        return settings.changed({key: str(self.path(value)) for key, value in paths.items()})
+
+    @cached_property
+    def store(self) -> Store:
+        """By default inside the git directory, where `git clean` does not reach."""
+        if self.settings.store:
+            return Store(self.path(self.settings.store)).open()
+        if (self.home / ".git").is_dir():
+            return Store(self.home / ".git" / "gen2balance").open()
+        command = ["git", "rev-parse", "--git-common-dir", "--show-prefix"]
+        found = subprocess.run(command, cwd=self.home, capture_output=True, text=True)
+        if found.returncode:
+            raise UserError(
+                f"{self.home} is not in a git repository. Run `git init` there, or set `store` to a folder."
+            )
+        return Store((self.home / found.stdout.splitlines()[0] / "gen2balance").resolve()).open()
+
+    @cached_property
+    def _saved(self) -> Manifest:
+        return Manifest.load(self.root / MANIFEST)
+
+    @cached_property
+    def prober(self) -> Prober:
+        return Prober(self.store.cache / "files.json", (clip.sha256 for clip in self._saved.clips if not clip.problem))
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Lists the videos, and opens those that are new."""
+        return survey(self.settings.dataset, self.settings.generator.pool, self.path, self._saved, self.prober)
+
+    @property
+    def manifest(self) -> Manifest:
+        if self.survey.errors:
+            raise UserError(bullets("The data set is not ready:", self.survey.errors))
+        return self.survey.manifest
+
+    def model_key(self, model: str) -> str:
+        """A hub id, which the store pins to a commit, or the content of a folder or file."""
+        if not hub.is_local(model):
+            return model
+        found = hub.locate(model)
+        files = (
+            [found] if found.is_file() else sorted(f for f in found.iterdir() if f.suffix in (".json", ".safetensors"))
+        )
+        return digest([self.prober.hash(str(file)) for file in files])
