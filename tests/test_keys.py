@@ -205,7 +205,8 @@ def test_every_key_covers_the_code_that_its_job_runs(tmp_path, monkeypatch):
             assert len(names) > 10 and names - covered[job.kind](job).keys() == set(), job.id
         elif job in plan.results.values():
             root = f"{type(job).__module__}.{type(job).__name__}.run"
-            assert names and names - tree.reach([root], code.PLUMBING).hashes.keys() == set(), job.id
+            printed_only = {"gen2balance.report.leaks.LeakResult.summary"}
+            assert names and names - tree.reach([root], code.PLUMBING).hashes.keys() <= printed_only, job.id
         checked.add(job.kind)
     assert {name for name, kind in kinds().items() if kind.keyed_by_code} == covered.keys() <= checked
 

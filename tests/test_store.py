@@ -2,7 +2,6 @@ import errno
 import os
 import tempfile
 import threading
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +48,7 @@ def test_the_first_write_stays_and_always_has_its_record(steps):
 def test_the_list_is_what_was_imported_and_then_our_own(tmp_path):
     clip_dir = ClipDir(Store(tmp_path), "c", "n")
     clip_dir.relist(["000000", "k100-1_7"])
-    assert list(islice(clip_dir.order(), 4)) == ["000000", "k100-1_7", "000001", "000002"]
+    assert clip_dir.first(4) == ["000000", "k100-1_7", "000001", "000002"]
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -20,10 +20,10 @@ def file_hash(path: Path | str, algorithm: str = "sha256") -> str:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
-def names_in(folder: Path) -> list[str]:
-    """The finished files and folders in a folder that may not exist yet."""
+def names_in(folder: Path, prefix: str = "") -> list[str]:
+    """The finished files and folders, or those with a prefix, in a folder that may not exist yet."""
     try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        return sorted([name for name in os.listdir(folder) if name.startswith(prefix) and name[0] != "."])
     except FileNotFoundError:
         return []
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,6 +111,11 @@ def own_id(index: int) -> str:
     return f"{index:06d}"
 
 
+@cache
+def _own_ids(count: int) -> list[str]:
+    return [own_id(index) for index in range(count)]
+
+
 @dataclass(frozen=True)
 class ClipDir:
     """The folder of one class in one collection: its clips, their records and their order.
@@ -144,22 +150,20 @@ class ClipDir:
         return read_json(self.folder / lists[-1]) if lists else []
 
     def _lists(self) -> list[str]:
-        return [name for name in names_in(self.folder) if name.startswith("list-")]
+        return names_in(self.folder, "list-")
 
     def relist(self, clips: list[str]) -> None:
         if clips != self.listed():
             self.store.put_json(self.folder / f"list-{len(self._lists()):04d}.json", clips)
 
-    def order(self) -> Iterator[str]:
-        """The append-only list of ids, made or not: those listed, then our own by number, without end."""
+    def first(self, count: int) -> list[str]:
+        """The start of the append-only list of ids, made or not: those listed, and then our own by number."""
         listed = self.listed()
-        yield from listed
+        own = _own_ids(1 << (count + len(listed)).bit_length())  # One list of each size serves all classes.
+        if not listed:
+            return own[:count]
         taken = set(listed)
-        index = 0
-        while True:
-            if (clip := own_id(index)) not in taken:
-                yield clip
-            index += 1
+        return (listed + [clip for clip in own if clip not in taken])[:count]
 
     def add(self, clip: str, finished: Path, record: dict[str, Any]) -> None:
         """Records a clip and then commits it, so that no clip is ever without a record."""
@@ -171,9 +175,8 @@ class ClipDir:
     def records(self) -> dict[str, list[dict[str, Any]]]:
         """Each id's records, oldest first. An id has several if it was lost and remade, or made in two clones."""
         found = list(self._loose_records().values())  # First, since `pack` moves records from here to there.
-        for name in names_in(self.folder):
-            if name.startswith("records-"):
-                found += read_json(self.folder / name)
+        for name in names_in(self.folder, "records-"):
+            found += read_json(self.folder / name)
         records: dict[str, list[dict[str, Any]]] = {}
         for record in sorted(found, key=lambda record: record["time"]):
             if record not in (own := records.setdefault(record["id"], [])):  # Two runs may pack the same record.

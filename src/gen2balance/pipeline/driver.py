@@ -5,6 +5,7 @@ its graph only when the store lacks something. Jobs on a cluster parse the Snake
 """
 
 import atexit
+import gc
 import inspect
 import os
 import shlex
@@ -71,6 +72,7 @@ class Driver:
     steps = STEPS
 
     def __init__(self, workflow: Any) -> None:
+        gc.freeze()  # Otherwise the collector walks all of Snakemake's modules many times as a large plan grows.
         self.snakemake = Snakemake(workflow)
         self.run = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.command = f"{shlex.quote(sys.executable)} -m gen2balance work"

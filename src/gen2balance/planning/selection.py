@@ -54,7 +54,7 @@ class ClassClips:
         return self.clip_dir.made()
 
     def first(self, count: int) -> list[str]:
-        return list(islice(self.pool if self.collection.is_pool else self.clip_dir.order(), count))
+        return list(islice(self.pool, count)) if self.collection.is_pool else self.clip_dir.first(count)
 
 
 @dataclass(frozen=True, eq=False)

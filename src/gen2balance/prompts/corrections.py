@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gen2balance.errors import UserError
-from gen2balance.files import read_yaml, replace
+from gen2balance.files import parse_yaml, read_text, replace
 from gen2balance.names import digest
 from gen2balance.prompts.writer import Profile
 
@@ -15,6 +15,7 @@ ADVICE = """\
 # Correct anything below but `written`. A correction gives this class new prompts and clips, and destroys none:
 # undo it, or delete this file, and the earlier ones are used again.
 """
+CHECKSUM = "# checksum: "
 
 
 def _fingerprint(profile: Profile) -> str:
@@ -31,14 +32,19 @@ def offer(profile: Profile, path: Path) -> None:
     yaml = YAML()
     yaml.width = 110
     yaml.dump(profile.model_dump() | {"written": f"p{_fingerprint(profile)}"}, text)
-    replace(path, ADVICE + text.getvalue())
+    body = ADVICE + text.getvalue()
+    replace(path, f"{body}{CHECKSUM}{digest(body, 8)}\n")
 
 
 def correction(path: Path) -> tuple[str, Profile] | None:
     """A corrected profile and the tag of its lists, if the file says something else than the writer did."""
     if not path.exists():
         return None
-    saved = read_yaml(path)
+    text = read_text(path)
+    body, _, checksum = text.rpartition(CHECKSUM)
+    if checksum.strip() == digest(body, 8):  # Parsing hundreds of unedited files would slow every command.
+        return None
+    saved = parse_yaml(text, str(path))
     if not isinstance(saved, dict) or "written" not in saved:
         raise UserError(f"{path} has lost its `written` line. Restore it, or delete the file to get the original back.")
     written = saved.pop("written")

@@ -16,28 +16,33 @@ TRACKED = {"prompts": "data/prompts", "synthetic": "data/synthetic", "checkpoint
 PROFILES = "data/profiles"
 
 
-def _entries(folder: Path | str) -> dict[str, os.DirEntry[str]]:
+def _inodes(folder: Path) -> dict[str, int]:
     try:
-        return {entry.name: entry for entry in os.scandir(folder) if not entry.name.startswith(".")}
+        return {entry.name: entry.inode() for entry in os.scandir(folder)}
     except FileNotFoundError:
         return {}
 
 
 def _mirror(source: Path, target: Path, *, replace: bool = False) -> Iterator[Path]:
     """Links what `target` lacks. Gives the files of `source` whose namesakes there differ in size."""
-    there = _entries(target)
-    if not there and source.is_dir():
-        target.mkdir(parents=True, exist_ok=True)
-    for name, entry in _entries(source).items():
+    here = _inodes(source)
+    there = _inodes(target)
+    if here == there:  # Every file is linked already. Two folders never have one inode, so there are none.
+        return
+    target.mkdir(parents=True, exist_ok=True)
+    for entry in os.scandir(source) if here else ():
+        name = entry.name
+        if name.startswith(".") or there.get(name) == entry.inode():
+            continue
         if entry.is_dir():
             yield from _mirror(source / name, target / name, replace=replace)
         elif name not in there:
             link(os.path.realpath(entry) if entry.is_symlink() else entry.path, f"{target}/{name}")
-        elif entry.inode() != there[name].inode() and entry.stat().st_size != there[name].stat().st_size:
+        elif entry.stat().st_size != os.stat(f"{target}/{name}").st_size:
             yield source / name
             if replace:
-                os.unlink(there[name])
-                link(entry.path, there[name].path)
+                os.unlink(target / name)
+                link(entry.path, target / name)
 
 
 def adopt(workspace: Workspace) -> None:
