@@ -35,8 +35,10 @@ generator:
   backend: diffusers                  # diffusers, stills, pool, sketch, or your own as FILE.py:NAME.
   options: {}                         # Keyword arguments for your own generator.
   model: Wan-AI/Wan2.1-T2V-14B-Diffusers # A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.
-  preset: paper                       # paper, fast or 24gb.
+  preset: paper                       # paper or fast.
+  offload: none                       # blocks streams the model from main memory, for a small GPU.
   pool: null                          # A folder of class folders, for the pool backend.
+  publish_pool: false                 # Whether the pool's videos are versioned and pushed, like generated clips.
   label: ''                           # A new label starts new clips from the same prompts.
   seed: 0                             # Mixed into the seed of each clip not yet made.
   width: null                         # null, here and below, takes the preset's value.
@@ -47,7 +49,7 @@ generator:
   guidance: null
   shift: null
   negative_prompt: null
-  lora: null                          # A safetensors file, or OWNER/REPO/FILE on the hub.
+  lora: null                          # A safetensors file, OWNER/REPO/FILE on the hub, or none to drop the preset's.
 
 backbone:
   model: MCG-NJU/videomae-base        # A hub id or a folder: VideoMAE, V-JEPA 2, DINOv2 or ViT.

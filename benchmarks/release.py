@@ -55,13 +55,13 @@ def main() -> None:
         create.create(space, "k100-lt")
         found["import"] = timed(f"gen2balance import ../release {annotations}", space, f"{RELEASE:,} new clips")
         found["dvc repro clips"] = timed(f"dvc remote add -d shared {scratch}/remote && dvc repro clips", space)
-        found["dvc push"] = timed("git add -A && git commit -qm clips && dvc push", space)
+        found["push"] = timed("git add -A && git commit -qm clips && gen2balance push", space)
         found["dvc pull"] = timed("git clone -q workspace clone && cd clone && dvc pull clips", scratch)
         found["verify the clone"] = timed("gen2balance verify", clone, "intact")
         experiments = Experiments(Workspace(clone), gpus.machine(on_cluster=False))
         used = {clip for selection in experiments.listed_clips() for clip in selection.ids}
         found["the clone"] = {
-            "clips": sum(ledger.held(experiments.workspace.store)["clips"].values()),
+            "clips": sum(ledger.held(experiments.workspace.store).clips.values()),
             "used at B=330": len(used),
             "not in both that and the split file": len(used ^ listed_at_330(annotations)),
         }

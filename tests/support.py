@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gen2balance import config, video
+from gen2balance.clipdir import clip_dirs
 from gen2balance.names import seed_of
 from gen2balance.pipeline import gpus, worker
 from gen2balance.planning.experiments import Experiments
@@ -87,6 +88,12 @@ class Lab:
     def commit(self):
         self.run("git add -A && git commit -q --allow-empty -m step")
 
+    def clone(self, name):
+        self.run(f"git clone -q . ../{name}")
+        other = Lab(self.root.with_name(name))
+        other.run("git config user.name test && git config user.email test@localhost")
+        return other
+
     def run(self, command, status=0):
         done = subprocess.run(
             command, shell=True, cwd=self.root, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=900
@@ -122,6 +129,7 @@ class Lab:
 
     def experiments(self):
         workspace = Workspace(self.root)
+        links.adopt(workspace)
         return Experiments(workspace, gpus.machine_for(workspace.settings))
 
     def plan(self, *targets):
@@ -166,7 +174,7 @@ class Lab:
         """Every clip and page of prompts, with its time of making: a second making would show, even of equal bytes."""
         times = {
             str(clip_dir): {clip: [r["time"] for r in records] for clip, records in clip_dir.records().items()}
-            for clip_dir in Workspace(self.root).store.clip_dirs()
+            for clip_dir in clip_dirs(Workspace(self.root).store)
         }
         assert all(len(made) == 1 for clip_dir in times.values() for made in clip_dir.values()), "a clip was made twice"
         clips = {

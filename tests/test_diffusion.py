@@ -9,9 +9,10 @@ from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler
 from safetensors.torch import load_file, save_file
 
 from gen2balance import video
+from gen2balance.clipdir import ClipDir
 from gen2balance.config import Generator, Prompts
 from gen2balance.errors import UserError
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 from gen2balance.synthesis import diffusers_adapter, guard, loading, produce, rules
 from gen2balance.synthesis import wan as wan_module
 from gen2balance.synthesis.generators import BACKENDS, collection, recipe_of

@@ -4,14 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import Lab, draw_clip
-
-
-def clone(space, name):
-    space.run(f"git clone -q . ../{name}")
-    other = Lab(space.root.with_name(name))
-    other.run("git config user.name test && git config user.email test@localhost")
-    return other
+from support import draw_clip
 
 
 def experiments(space):
@@ -123,10 +116,10 @@ def test_a_clone_pulls_and_needs_no_generator_or_key(lab, remote, server, wan, t
     (folder,) = (str(path.relative_to(space.root)) for path in space.root.glob("data/synthetic/*/waving"))
     space.run(f"dvc push {folder} && dvc push")  # The first push makes the second skip the other classes.
     assert "missing on the remote" in space.run("gen2balance verify --remote", status=2)
-    space.run("gen2balance verify --remote --repair && dvc push && gen2balance verify --remote")
+    space.run("gen2balance push && gen2balance verify --remote")
     shutil.rmtree(model)
     monkeypatch.delenv("GEMINI_API_KEY")
-    requests, other = len(server.requests), clone(space, "elsewhere")
+    requests, other = len(server.requests), space.clone("elsewhere")
 
     assert "dvc pull" in other.fails("snakemake")
     other.run(f"dvc pull {folder}")
@@ -148,28 +141,6 @@ def test_a_clone_pulls_and_needs_no_generator_or_key(lab, remote, server, wan, t
     assert other.made() == space.made() and len(server.requests) == requests
 
 
-def test_a_clone_adds_only_what_is_new_and_keeps_a_rivals_clips(lab, tmp_path):
-    space = lab(B=3)
-    space.run(f"dvc remote add -d shared {tmp_path}/remote && dvc repro clips && dvc push")
-    space.commit()
-    other = clone(space, "elsewhere")
-    other.run(
-        "dvc pull clips && dvc exp run clips -S B=4 -S generator.seed=1"
-    )  # DVC is the first to meet the pulled clips.
-    made = other.assert_kept(space.made(), 2)
-
-    space.set({"B": 4})
-    space.run("dvc repro clips && dvc push")
-    space.commit()
-    other.run("git reset -q --hard && git pull -q && dvc pull clips --force")
-    assert "was also made in this store" in other.run("snakemake clips")
-    assert {name: made[name][0] for name in other.clips()} == other.clips()
-    assert {path.read_bytes() for path in other.store.glob("rivals/**/*.mp4")} == set(space.clips().values()) - set(
-        other.clips().values()
-    )
-    other.run("gen2balance verify")
-
-
 def test_a_damaged_clip_comes_back_from_the_remote(lab, tmp_path):
     space = lab(B=3)
     space.run(f"dvc remote add -d shared {tmp_path}/remote && dvc repro clips && dvc push")
@@ -178,4 +149,4 @@ def test_a_damaged_clip_comes_back_from_the_remote(lab, tmp_path):
     path.write_bytes(b"rot")
     space.run("gen2balance verify --repair && dvc pull clips && gen2balance verify")
     space.assert_kept(made)
-    assert json.loads((space.root / "data/ledger.json").read_text())["format"] == 1
+    assert json.loads((space.root / "data/ledger.json").read_text())["format"] == 2

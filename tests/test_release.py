@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from support import Lab
 
+from gen2balance.clipdir import clip_dirs
 from gen2balance.commands import plan as plan_command
 from gen2balance.data import benchmarks
 from gen2balance.errors import UserError
@@ -110,7 +111,7 @@ def test_archives_that_share_names_import_in_any_order_and_stay_inside_the_store
     assert first(space, name, 5) == [b"k10", b"k0", b"k2", b"k3", "000000"]
     prompts = {
         c: r[-1]["prompt"]
-        for clip_dir in space.experiments().workspace.store.clip_dirs()
+        for clip_dir in clip_dirs(space.experiments().workspace.store)
         for c, r in clip_dir.records().items()
     }
     assert (prompts["k100-99_10"], prompts["ucf-99_0"], prompts["k100-99_0"]) == ("ten", "zero", None)

@@ -38,13 +38,16 @@ def test_a_format_1_workspace_opens_whole_and_nothing_is_made_again(tmp_path):
     settings, before = config.load(space.root / "params.yaml"), space.files(".dvc/tmp")
     for command in ("snakemake", "snakemake --profile slurm"):
         assert space.fails(command).splitlines()[-1] == f"gen2balance: {upgrade.ADVICE}"
-    assert upgrade.ADVICE in space.run("gen2balance check") and space.files(".dvc/tmp") == before
+    assert upgrade.ADVICE in space.fails("gen2balance check") and space.files(".dvc/tmp") == before
     assert upgrade.ADVICE in space.fails("dvc repro")
     assert_same_answers(space)
 
     space.run("gen2balance upgrade")
     assert "up to date" in space.run("gen2balance upgrade")
-    changed = set(space.run("git diff --name-only -- . ':!data/inputs'").split())
+    changed = set(space.run("git diff --name-only HEAD -- . ':!data'").split())
+    assert not list(space.root.glob("data/synthetic/*.pool/*/*")) and list(space.store.glob("synthetic/*.pool/*/*.mp4"))
+    assert "/000001,reject" in (space.root / "data/verdicts.csv").read_text()
+    space.run("rm -r data/verdicts.csv data/profiles")  # The store has them now.
     assert changed == {"Snakefile", "dvc.yaml", "params.yaml", *upgrade._COPIED_RULES}
     text = (space.root / "params.yaml").read_text()
     assert config.load(space.root / "params.yaml") == settings

@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import os
 import tempfile
 import threading
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 
 from gen2balance import store as store_module
 from gen2balance import video
+from gen2balance.clipdir import ClipDir, id_of, own_id
 from gen2balance.errors import UserError, explained
-from gen2balance.store import ClipDir, Store, own_id
+from gen2balance.store import Store
 from gen2balance.synthesis import guard, produce
 from gen2balance.synthesis.generators import Backend
 from gen2balance.synthesis.recipe import Recipe
@@ -28,21 +30,19 @@ def add(clip_dir, clip, data):
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.binary(max_size=4)) | st.none(), max_size=12))
-def test_the_first_write_stays_and_always_has_its_record(steps):
-    import hashlib
-
+def test_every_content_that_is_added_stays_under_a_name_of_its_own_with_its_record(steps):
     with tempfile.TemporaryDirectory() as folder:
-        clip_dir, first = ClipDir(Store(Path(folder)), "c", "n"), {}
+        clip_dir, added = ClipDir(Store(Path(folder)), "c", "n"), set()
         for step in steps:
             if step is None:
                 clip_dir.pack()
             else:
                 add(clip_dir, own_id(step[0]), step[1])
-                first.setdefault(own_id(step[0]), step[1])
-        assert {clip: clip_dir.path(clip).read_bytes() for clip in clip_dir.made()} == first
-        assert {clip: r[0]["sha256"] for clip, r in clip_dir.records().items()} == {
-            c: hashlib.sha256(d).hexdigest() for c, d in first.items()
-        }
+                added.add((own_id(step[0]), step[1]))
+        held = {name: clip_dir.path(name).read_bytes() for name in clip_dir.made()}
+        assert sorted((id_of(name), data) for name, data in held.items()) == sorted(added)
+        recorded = {name: records[0]["sha256"] for name, records in clip_dir.records().items()}
+        assert recorded == {name: hashlib.sha256(data).hexdigest() for name, data in held.items()}
 
 
 def test_the_list_is_what_was_imported_and_then_our_own(tmp_path):
@@ -52,7 +52,7 @@ def test_the_list_is_what_was_imported_and_then_our_own(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "format.json").write_text('{"format": 2}')
+    (tmp_path / "format.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match="Upgrade"):
         Store(tmp_path).open()
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import mocks
 import pytest
@@ -196,7 +197,7 @@ def test_a_failed_run_says_why_and_leaves_no_old_figure(lab):
     space.run("gen2balance verify --repair && snakemake && gen2balance verify")
 
 
-def test_a_damaged_clip_is_named_and_made_again_only_when_given_up(lab):
+def test_a_damaged_clip_is_named_and_replaced_only_when_given_up(lab):
     space = lab(train__mode="exact")
     space.run("snakemake clips")
     clips, path = space.clips(), next(space.store.glob("synthetic/*/waving/000001.mp4"))
@@ -207,7 +208,7 @@ def test_a_damaged_clip_is_named_and_made_again_only_when_given_up(lab):
     space.run("gen2balance verify --repair")
     assert "dvc pull" in space.fails("snakemake clips")
     space.run("gen2balance verify --forget && snakemake clips && gen2balance verify")
-    assert space.clips() == clips
+    assert sorted(Path(name).stem for name in space.clips().keys() ^ clips.keys()) == ["000001", "000002"]
 
 
 def test_guards_stop_a_run_before_it_spends(lab, wan):

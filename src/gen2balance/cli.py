@@ -38,6 +38,41 @@ def plan(args: Arguments) -> None:
     run(args.target, args.hours, as_json=args.json)
 
 
+def status(args: Arguments) -> None:
+    """Show what is made, running and left, and the clips that nothing uses."""
+    from gen2balance.commands.status import run
+
+    run(as_json=args.json)
+
+
+def rename(args: Arguments) -> None:
+    """Give a renamed class its prompts, clips and verdicts."""
+    from gen2balance.commands.rename import run
+
+    run(args.old, args.new)
+
+
+def push(args: Arguments) -> None:
+    """Push to a DVC remote, which ends complete whatever was pushed before."""
+    from gen2balance.commands.push import run
+
+    run(args.remote)
+
+
+def merge(args: Arguments) -> None:
+    """After `git pull`, take both sides' prompts, clips and judgements."""
+    from gen2balance.commands.merge import run
+
+    run(args.remote)
+
+
+def gc(args: Arguments) -> None:
+    """List the caches and checkpoints that nothing uses, and free them."""
+    from gen2balance.commands.gc import run
+
+    run(agreed=args.yes)
+
+
 def import_(args: Arguments) -> None:
     """Take the authors' released clips, prompts and split files into the store."""
     from gen2balance.commands.import_release import run
@@ -97,7 +132,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     sub = {}
-    for command in (init, upgrade, check, plan, import_, verify, review, predict, export, survey, publish, work):
+    public = (init, upgrade, check, plan, status, review, predict, export, rename, push, merge, import_, verify, gc)
+    for command in (*public, survey, publish, work):
         name = command.__name__.rstrip("_")
         shown: dict[str, Any] = {"help": command.__doc__} if command.__doc__ else {}
         sub[name] = commands.add_parser(name, description=command.__doc__ or "A step of the workflow.", **shown)
@@ -110,11 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     sub["import"].add_argument("path", type=Path, nargs="+", metavar="PATH", help="a tar, a folder or a split file")
     sub["verify"].add_argument("--remote", nargs="?", const="", metavar="NAME", help="check a DVC remote instead")
     sub["verify"].add_argument(
-        "--repair", action="store_true", help="set damaged files aside, or let `dvc push` resend"
+        "--repair", action="store_true", help="set damaged files aside, or let `gen2balance push` resend"
     )
-    sub["verify"].add_argument(
-        "--forget", action="store_true", help="also give lost clips up, so that they are made again"
-    )
+    sub["verify"].add_argument("--forget", action="store_true", help="also give lost clips up, so that others are made")
     sub["review"].add_argument("--port", type=int, default=8765, help="on 127.0.0.1; 0 takes any free one")
     sub["review"].add_argument("--blind", metavar="RATER", help="run the user study for this rater")
     sub["review"].add_argument("--clips", type=int, default=500, help="clips in the study (500)")
@@ -127,9 +161,14 @@ def _parser() -> argparse.ArgumentParser:
     sub["predict"].add_argument("--top", type=int, default=5, help="classes to list (5)")
     sub["predict"].add_argument("--csv", action="store_true")
     sub["export"].add_argument("dir", type=Path, metavar="DIR")
+    sub["rename"].add_argument("old", metavar="OLD")
+    sub["rename"].add_argument("new", metavar="NEW")
+    for name in ("push", "merge"):
+        sub[name].add_argument("--remote", metavar="NAME", help="a DVC remote other than the default one")
+    sub["gc"].add_argument("--yes", action="store_true", help="delete without asking")
     sub["publish"].add_argument("--whole", action="store_true")
     sub["work"].add_argument("order", type=Path)
-    for name in ("check", "plan", "predict"):
+    for name in ("check", "plan", "status", "predict"):
         sub[name].add_argument("--json", action="store_true")
     return parser
 

@@ -60,8 +60,10 @@ class Generator(Section):
     backend: Choice = doc("diffusers", "diffusers, stills, pool, sketch, or your own as FILE.py:NAME.")
     options: dict[str, Any] = doc({}, "Keyword arguments for your own generator.")
     model: str = doc(WAN, "A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.")
-    preset: Preset = doc("paper", "paper, fast or 24gb.")
+    preset: Preset = doc("paper", "paper or fast.")
+    offload: Literal["none", "blocks"] = doc("none", "blocks streams the model from main memory, for a small GPU.")
     pool: str | None = doc(None, "A folder of class folders, for the pool backend.")
+    publish_pool: bool = doc(False, "Whether the pool's videos are versioned and pushed, like generated clips.")
     label: str = doc("", "A new label starts new clips from the same prompts.")
     seed: Whole = doc(0, "Mixed into the seed of each clip not yet made.")
     width: Count | None = doc(None, "null, here and below, takes the preset's value.")
@@ -72,7 +74,7 @@ class Generator(Section):
     guidance: Amount | None = None
     shift: Positive | None = None
     negative_prompt: str | None = None
-    lora: str | None = doc(None, "A safetensors file, or OWNER/REPO/FILE on the hub.")
+    lora: str | None = doc(None, "A safetensors file, OWNER/REPO/FILE on the hub, or none to drop the preset's.")
 
 
 class Backbone(Section):
@@ -271,4 +273,7 @@ def validated(values: Any) -> Settings:
 def load(path: Path) -> Settings:
     if not path.is_file():
         raise UserError(f"There is no {path}. Go to a workspace, or make one with `gen2balance init DIR`.")
-    return validated(read_yaml(path))
+    values = read_yaml(path)
+    if not values:
+        raise UserError(f"{path} is empty. Restore it with `git checkout params.yaml`.")
+    return validated(values)

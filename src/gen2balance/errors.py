@@ -26,6 +26,8 @@ def explained(error: BaseException) -> str | None:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return (
             f"Out of memory ({str(error).partition('. ')[0]}). Finished work is kept. "
-            "For generation set generator.preset to 24gb; for training lower train.batch_size."
+            "For generation set generator.offload to blocks; for training lower train.batch_size."
         )
-    return str(error) if isinstance(error, PermissionError) else None
+    if isinstance(error, PermissionError):
+        return f"{error}. If it is in a store that you share, its owner can run `chmod -R g+rwX` on the store."
+    return None

@@ -24,7 +24,7 @@ def names_in(folder: Path, prefix: str = "") -> list[str]:
     """The finished files and folders, or those with a prefix, in a folder that may not exist yet."""
     try:
         return sorted([name for name in os.listdir(folder) if name.startswith(prefix) and name[0] != "."])
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 
@@ -111,5 +111,10 @@ def parse_yaml(text: str, origin: str) -> Any:
 
 
 def check_format(found: object, known: int, path: Path) -> None:
-    if found != known:
-        raise UserError(f"{path} has format {found}, and this release reads format {known}. Upgrade gen2balance.")
+    if not isinstance(found, int) or not 1 <= found <= known:
+        raise UserError(f"{path} has format {found}, and this release reads up to format {known}. Upgrade gen2balance.")
+
+
+def size_of(path: Path) -> int:
+    """The bytes in a file, or in a folder's files."""
+    return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file())

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gen2balance.errors import UserError
-from gen2balance.files import file_hash, read_json
+from gen2balance.files import file_hash, names_in, read_json
 from gen2balance.names import digest
-from gen2balance.store import Store
+from gen2balance.store import RIVAL, Store
 
 WEIGHTS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 
@@ -21,8 +21,8 @@ def _pin(store: Store, model: str) -> Path:
     return store.root / "checkpoints" / "revisions" / f"{digest(model)}.json"
 
 
-def locate(model: str, store: Store | None = None, *, download: bool = False) -> Path:
-    """The folder of OWNER/REPO or the file OWNER/REPO/FILE, at the commit that this store first used."""
+def locate(model: str, store: Store | None = None, *, download: bool = False, commit: str | None = None) -> Path:
+    """The folder of OWNER/REPO or the file OWNER/REPO/FILE, at `commit` or else the one that the store pinned."""
     if is_local(model):
         if not os.path.exists(model):
             raise UserError(f"The model {model} does not exist.")
@@ -35,7 +35,9 @@ def locate(model: str, store: Store | None = None, *, download: bool = False) ->
     pinned = read_json(_pin(store, model))["revision"] if store and _pin(store, model).exists() else None
     try:
         patterns = [file] if file else WEIGHTS
-        folder = Path(snapshot_download(repo, revision=pinned, allow_patterns=patterns, local_files_only=not download))
+        folder = Path(
+            snapshot_download(repo, revision=commit or pinned, allow_patterns=patterns, local_files_only=not download)
+        )
     except Exception as error:  # The hub raises its own errors, its HTTP library's, and ValueError for a bad id.
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"The model `{model}` is not a folder here, and the hub did not give it: {cause}") from None
@@ -44,12 +46,12 @@ def locate(model: str, store: Store | None = None, *, download: bool = False) ->
     return folder / file
 
 
-def obtain(model: str, store: Store) -> Path:
+def obtain(model: str, store: Store, commit: str | None = None) -> Path:
     """Downloads a model unless it is here at its pinned commit, so a machine that has it needs no network."""
     if is_local(model) or _pin(store, model).exists():
         with suppress(UserError):
-            return locate(model, store)
-    return locate(model, store, download=True)
+            return locate(model, store, commit=commit)
+    return locate(model, store, download=True, commit=commit)
 
 
 def revision(model: str, store: Store | None) -> str:
@@ -59,3 +61,11 @@ def revision(model: str, store: Store | None) -> str:
         return next(path.name for path in (found, *found.parents) if path.parent.name == "snapshots")
     files = sorted(found.rglob("*config.json")) if found.is_dir() else [found]
     return "local-" + digest([file_hash(file) for file in files])
+
+
+def identity(model: str, store: Store) -> str:
+    """A hub id stands for its pinned commit. Once clones have pinned different ones, the commit is spelt out."""
+    pin = _pin(store, model)
+    if pin.exists() and names_in(pin.parent, pin.stem + RIVAL):
+        return f"{model}@{read_json(pin)['revision']}"
+    return model

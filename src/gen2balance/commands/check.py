@@ -10,6 +10,7 @@ from gen2balance.pipeline.gpus import machine_for
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
 from gen2balance.planning.targets import table_file
+from gen2balance.planning.usage import describe_unused, unused_clips
 from gen2balance.workspace import links, upgrade
 from gen2balance.workspace.folder import Workspace
 
@@ -35,6 +36,7 @@ class Findings:
 def check(workspace: Workspace) -> Findings:
     found = Findings()
     try:
+        upgrade.require_current(workspace)
         survey = workspace.survey
         manifest = survey.manifest
         tests = Counter(clip.label for clip in manifest.split("test"))
@@ -48,9 +50,8 @@ def check(workspace: Workspace) -> Findings:
             plan = make_plan(experiments, map(table_file, workspace.settings.tables))
             faults = plan.problems
             notes = plan.notes + [f"Will be trained again: {reason}" for reason in plan.reasons]
+            notes += describe_unused(unused_clips(experiments))
             found.before_running = list(plan.conditions)
-        if upgrade.version(workspace.root) < upgrade.VERSION:
-            found.before_running.insert(0, upgrade.ADVICE)
         found.notes = [note for note in notes if not note.startswith("Left out ")]
         found.problems = faults + [note for note in notes if note.startswith("Left out ")]
         found.ok = not faults

@@ -15,7 +15,7 @@ def import_release(workspace: Workspace, paths: Sequence[Path]) -> str:
     store = workspace.store
     train = workspace.path(settings.dataset.train or "")
     split_files = sorted(train.parent.parent.glob("balanced*/train.csv")) if train.is_file() else []
-    store.create()
+    store.mark_format()
     importer = Importer(store, settings.dataset.benchmark)
     counts = importer.run([path.expanduser().absolute() for path in paths], split_files)
     links.publish(workspace)

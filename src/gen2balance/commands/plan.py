@@ -14,10 +14,10 @@ from gen2balance.planning import budget
 from gen2balance.planning.cost import Bill, Prices
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
-from gen2balance.planning.selection import ClassClips, missing_clips
+from gen2balance.planning.selection import missing_clips
 from gen2balance.planning.targets import STEPS, is_target, result_in, table_file
 from gen2balance.synthesis.generators import BACKENDS
-from gen2balance.synthesis.recipe import PRESETS
+from gen2balance.synthesis.recipe import OFFERED
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.links import open_workspace
 
@@ -85,7 +85,7 @@ def _preset_bills(experiments: Experiments) -> dict[str, Bill]:
     if not backend or not backend.has_presets:
         return {}
     prices = Prices(experiments.workspace.store)
-    fills = {preset: experiments.selector.fill(settings.changed({"generator.preset": preset})) for preset in PRESETS}
+    fills = {preset: experiments.selector.fill(settings.changed({"generator.preset": preset})) for preset in OFFERED}
     return {preset: prices.bill(missing_clips(selections.values())) for preset, selections in fills.items()}
 
 
@@ -95,14 +95,11 @@ def estimate(workspace: Workspace, words: Sequence[str] = (), hours: float | Non
     if hours is not None:
         experiments = budget.within(experiments, targets, hours)
     plan = make_plan(experiments, targets)
-    needed: dict[ClassClips, set[str]] = {}
-    for selection in plan.clips:
-        needed.setdefault(selection.source, set()).update(selection.ids)
     return Estimate(
         B=fill_target(workspace.manifest.counts, experiments.settings.B),
         tables=["/".join(filter(None, result_in(target) or [target])) for target in targets],
-        clips_needed=sum(map(len, needed.values())),
-        clips_made=sum(len(ids & source.made) for source, ids in needed.items()),
+        clips_needed=sum(map(len, plan.clips.values())),
+        clips_made=sum(len(ids & source.made) for source, ids in plan.clips.items()),
         bill=plan.bill,
         cache_gb=_cache_gb(experiments.workspace),
         classes_unfinished=len({source.name for source in plan.missing}),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gen2balance import hub
+from gen2balance.clipdir import ClipDir
 from gen2balance.errors import UserError, note
 from gen2balance.evaluation import study
 from gen2balance.features.layout import Example
@@ -22,11 +23,10 @@ from gen2balance.report.formats import as_csv
 from gen2balance.report.pages import caption
 from gen2balance.report.review import Item, Review
 from gen2balance.scoring import verdicts
-from gen2balance.store import ClipDir
 from gen2balance.workspace.folder import Workspace
+from gen2balance.workspace.judgements import STUDY, Judgements
 from gen2balance.workspace.links import open_workspace
 
-STUDY = "data/study"
 SCORED_HERE = 2000
 """With more clips than this, scoring is a job for a GPU."""
 
@@ -57,7 +57,7 @@ def _items(experiments: Experiments, made: dict[str, Selection]) -> list[Item]:
     if scores:
         clips.sort(key=lambda found: scores[clip_uid(str(found[1]), found[2])]["quality"])
     return [
-        Item(f"{clip_dir}/{clip}", f"{clip_dir.folder}/{clip}.mp4", name, partial(about, clip_dir, clip))
+        Item(f"{clip_dir}/{clip}", made[name].source.path(clip), name, partial(about, clip_dir, clip))
         for name, clip_dir, clip in clips
     ]
 
@@ -120,16 +120,21 @@ def serve(workspace: Workspace, port: int, rater: str | None, count: int) -> Non
     }
     if not any(selection.ids for selection in made.values()):
         raise UserError("There are no generated clips to review yet. Run `snakemake clips`.")
+    judgements = Judgements(workspace)
+    judgements.show()
     if rater:
         file = workspace.root / STUDY / f"rater-{tag(rater)}.csv"
         items = _blind_items(experiments, made, count, tag(rater))
         server = Review(port, items, _answers(file), _saver(file, "trial"), blind=True)
     else:
-        file = workspace.root / verdicts.FILE
+        file = workspace.home / verdicts.FILE
         server = Review(port, _items(experiments, made), verdicts.read(file), _saver(file, "clip"), blind=False)
     print(f"Open {server.url}\nEach answer is saved at once to {file}. Ctrl-C stops.", flush=True)
-    with server:
-        server.serve_forever()
+    try:
+        with server:
+            server.serve_forever()
+    finally:
+        judgements.save()
 
 
 def run(port: int, rater: str | None, count: int, *, results: bool) -> None:

@@ -9,27 +9,28 @@ from gen2balance.pipeline.gpus import machine_for
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import Plan, make_plan
 from gen2balance.planning.targets import table_file
-from gen2balance.store import Store
-from gen2balance.workspace import ledger, links, upgrade
+from gen2balance.workspace import ledger, links
 from gen2balance.workspace.folder import MANIFEST, Workspace
+from gen2balance.workspace.tracked import TRACKED
 
 INPUTS = "data/inputs"
 
 
-def _clips(plan: Plan, store: Store) -> str:
-    counts = ledger.held(store)
+def _clips(plan: Plan, workspace: Workspace) -> str:
+    held = ledger.held(workspace.store).only(workspace.owns)
     for source, ids in plan.missing.items():
-        counts["clips"][str(source.clip_dir)] = len(source.made) + len(ids)
+        held.clips[str(source.clip_dir)] = held.clips.get(str(source.clip_dir), 0) + len(ids)
     for job in plan.writers:
         for wanted in job.classes:
-            log = job.log(wanted, store)
-            counts["prompts"][str(log)] = max(wanted.count, len(log))
-    counts["released"] = dict.fromkeys(names_in(store.root / "prompts" / "released"), 1)
-    return digest(counts)
+            log = job.log(wanted, workspace.store)
+            held.prompts[str(log)] = max(wanted.count, len(log))
+    published = workspace.published_pool()
+    copied = sorted(clip for ids in plan.clips.values() for clip in ids & published)
+    return digest([held.prompts, held.clips, copied, names_in(workspace.store.root / "prompts" / "released")])
 
 
-def _models(plan: Plan, store: Store) -> list[object]:
-    stored = {name.partition(".")[0] for name in names_in(store.checkpoint("").parent)}
+def _models(plan: Plan, workspace: Workspace) -> list[object]:
+    stored = {name.partition(".")[0] for name in names_in(workspace.root / TRACKED["checkpoints"] / "models")}
     wanted = {stage.key for experiment in plan.demand.experiments for run in experiment.runs for stage in run.stages}
     tables = {job.name: job.key for job in plan.results.values() if isinstance(job, WriteTable)}
     return [digest(sorted(stored | wanted)), tables]
@@ -40,14 +41,14 @@ def survey(workspace: Workspace) -> None:
 
     Each covers what is held together with what is needed, and so is the same before and after the work is done.
     """
-    upgrade.require_current(workspace.root)
     experiments = Experiments(workspace, machine_for(workspace.settings))
     plan = make_plan(experiments, ["clips", *map(table_file, workspace.settings.tables)])
+    links.link_out(workspace)  # DVC then sees any verdict or rival that it has not versioned.
     manifest = workspace.root / MANIFEST
     if workspace.manifest.clips or not manifest.exists():  # A benchmark's clips can be shared without its videos.
         workspace.manifest.save(manifest)
-    update(workspace.root / INPUTS / "clips.json", json.dumps(_clips(plan, workspace.store)) + "\n")
-    update(workspace.root / INPUTS / "models.json", json.dumps(_models(plan, workspace.store)) + "\n")
+    update(workspace.root / INPUTS / "clips.json", json.dumps(_clips(plan, workspace)) + "\n")
+    update(workspace.root / INPUTS / "models.json", json.dumps(_models(plan, workspace)) + "\n")
 
 
 def run() -> None:

@@ -11,7 +11,7 @@ def run(remote: str | None, *, repair: bool, forget: bool) -> int:
     if remote is None:
         checked, faults = verify_store(workspace, repair=repair, forget=forget)
     else:
-        from gen2balance.pipeline.dvc_adapter import verify_remote
+        from gen2balance.pipeline.remote import verify_remote
 
         checked, faults = verify_remote(workspace, remote or None, repair=repair)
     print(bullets(f"Checked {checked:,} files, and found:", faults) if faults else f"All {checked:,} files are intact.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from gen2balance import hardware
 from gen2balance.config import validated
@@ -98,7 +98,9 @@ class Classifier:
             colours |= {"image_processor_type": "VideoMAEImageProcessor", "size": {"shortest_edge": config.size}}
             colours |= {"crop_size": {"height": config.size, "width": config.size}}
         folder.mkdir(parents=True, exist_ok=True)
-        save_file(named, folder / "model.safetensors", {"format": "pt"})
+        (folder / "model.safetensors").write_bytes(
+            save(named, {"format": "pt"})
+        )  # save_file would hide it from others.
         files = {
             "config.json": published,
             "preprocessor_config.json": colours,

@@ -60,14 +60,17 @@ class Layout:
 
 
 def make_room(store: Store, needed: Mapping[str, float], disk_gb: float) -> None:
-    """Removes other token caches, least recently used first, until those `needed`, in gigabytes by key, will fit."""
+    """Removes idle token caches, least recently used first, until those `needed`, in gigabytes by key, will fit."""
     if not needed:
         return
     for key in needed:
         store.token_cache(key).mkdir(parents=True, exist_ok=True)
         store.token_cache(key).touch()
+    live = {key for keys in store.live_runs().values() for key in keys}
     room = 1e9 * (disk_gb - sum(needed.values()))
-    others = [store.token_cache(key) for key in names_in(store.token_cache("")) if key not in needed]
+    others = [
+        store.token_cache(key) for key in names_in(store.token_cache("")) if key not in needed and key not in live
+    ]
     for other in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True):
         one_view = next(other.glob("*/[!.]*"), None)
         room -= len(Layout(other).present()) * one_view.stat().st_size if one_view else 0

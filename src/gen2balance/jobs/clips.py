@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.features.layout import Example
 from gen2balance.names import clip_uid
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class GeneratedClips:
     views: int
     needed: int
     """How many the class takes. Any further ids stand in for those that the filter drops."""
+    paths: dict[str, str] = field(default_factory=dict)
+    """Where each clip is, if they are a pool's videos and so not in the store."""
 
     @property
     def folder(self) -> str:
@@ -35,9 +38,12 @@ class GeneratedClips:
 
     def examples(self, store: Store) -> list[Example]:
         folder = self.folder
-        path = str(ClipDir(store, self.collection, self.name).folder)
+        stored = str(ClipDir(store, self.collection, self.name).folder)
         return [
-            Example(clip_uid(folder, clip), f"{path}/{clip}.mp4", self.label, self.views, True) for clip in self.ids
+            Example(
+                clip_uid(folder, clip), self.paths.get(clip) or f"{stored}/{clip}.mp4", self.label, self.views, True
+            )
+            for clip in self.ids
         ]
 
 

@@ -1,13 +1,14 @@
 from dataclasses import dataclass
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.jobs.base import Job
 from gen2balance.names import digest
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 
 
 @dataclass(frozen=True, eq=False)
 class CopyPool(Job):
-    """Copies one class's pool videos into the store."""
+    """Copies one class's pool videos into the store, to be published."""
 
     kind = "copy_pool"
 

@@ -1,11 +1,12 @@
 from dataclasses import dataclass
 
+from gen2balance.clipdir import ClipDir, id_of
 from gen2balance.config import Generator
 from gen2balance.jobs.base import Job
 from gen2balance.names import digest
 from gen2balance.plugins import Plugin
 from gen2balance.prompts.log import PromptLog
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 from gen2balance.synthesis.generators import backend_of, recipe_of
 
 
@@ -35,7 +36,7 @@ class Generate(Job):
         return False
 
     def done(self, store: Store) -> bool:
-        return ClipDir(store, self.collection, self.folder).made().issuperset(self.ids)
+        return set(map(id_of, ClipDir(store, self.collection, self.folder).made())).issuperset(self.ids)
 
     def run(self, store: Store) -> None:
         from gen2balance.synthesis.produce import produce

@@ -23,10 +23,7 @@ class WriteRow(ResultJob):
 
     @property
     def files(self) -> list[Path]:
-        """A row's own folder holds its metrics alone, since DVC reads every file there as metrics."""
-        results = self.root / "results"
-        plots = [results / kind / self.row.table / f"{self.row.name}.csv" for kind in ("per_class", "curves")]
-        return [results / self.row.table / self.row.name / "metrics.json", *plots]
+        return row_files(self.root, self.row.table, self.row.name)
 
     def run(self, store: Store) -> None:
         """The key in metrics.json ends in that of the first seed's test, which leads to the model."""
@@ -43,3 +40,10 @@ class WriteRow(ResultJob):
 def result_of(metrics: Path, store: Store) -> Path:
     """The predictions in the store that a row's metrics.json was written from. They name the model."""
     return store.result(read_json(metrics)["key"].partition("-")[2])
+
+
+def row_files(root: Path, table: str, row: str) -> list[Path]:
+    """A row's own folder holds its metrics alone, since DVC reads every file there as metrics."""
+    results = root / "results"
+    plots = [results / kind / table / f"{row}.csv" for kind in ("per_class", "curves")]
+    return [results / table / row / "metrics.json", *plots]

@@ -1,8 +1,10 @@
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gen2balance.files import replace
 from gen2balance.jobs.base import ResultJob
+from gen2balance.jobs.row import row_files
 from gen2balance.report.specs import TableSpec
 from gen2balance.store import Store
 
@@ -39,4 +41,15 @@ class WriteTable(ResultJob):
 
             replace(plot[0], plots.scaling(lines))
         replace(csv, formats.as_csv([line | {"key": f"k{self.key}"} for line in lines]))
+        self._remove_other_rows()
         print(f"\n{text}")
+
+    def _remove_other_rows(self) -> None:
+        """The files of a row that was renamed or removed would pass for current ones in DVC's views."""
+        rows = {row.name for row in self.table.rows}
+        for metrics in (self.root / "results" / self.table.name).glob("*/metrics.json"):
+            if metrics.parent.name not in rows:
+                for file in row_files(self.root, self.table.name, metrics.parent.name):
+                    file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    metrics.parent.rmdir()

@@ -16,7 +16,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -35,10 +35,9 @@ from gen2balance.planning.plan import Plan, make_plan
 from gen2balance.planning.results import Results
 from gen2balance.planning.targets import STEPS, is_target, table_file
 from gen2balance.workspace import links, upgrade
-from gen2balance.workspace.folder import MANIFEST, Workspace
+from gen2balance.workspace.folder import LOGS, MANIFEST, Workspace
 
 RUNS = ".snakemake/gen2balance"
-LOGS = "logs"
 KEPT_DAYS = 90
 """How long logs, and the jobs of a failed run, are kept."""
 InputFunction = Callable[[Any], list[str]]
@@ -82,7 +81,7 @@ class Driver:
         self._graph = JobGraph()
         if self.snakemake.is_main_process:
             with _stopping_on_error():
-                upgrade.require_current(Path.cwd())
+                upgrade.require_current(Workspace())
 
     @cached_property
     def _experiments(self) -> Experiments:
@@ -215,12 +214,16 @@ class Driver:
             _stop(bullets("This run cannot start:", plan.blockers))
         for message in plan.notes:
             note(message)
-        workspace.store.create()
+        workspace.store.mark_format()
         if workspace.manifest.clips:
             workspace.manifest.save(workspace.root / MANIFEST)
         update(Path(LOGS, ".gitignore"), "*\n")
         for result in plan.results.values():
             result.discard_if_stale()
+        links.mark_used(workspace, plan.keys)
+        running = ExitStack()
+        running.enter_context(workspace.store.running(self.run, list(plan.cache_gigabytes)))
+        atexit.register(running.close)
         make_room(workspace.store, plan.cache_gigabytes, workspace.settings.cache.disk_gb)
         here = gpus.visible() if self.snakemake.runs_jobs_here else []
         if here:

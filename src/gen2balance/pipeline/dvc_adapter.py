@@ -1,78 +1,80 @@
 """All that is used of DVC beyond its command line. pyproject.toml bounds its version for this file's sake."""
 
-import hashlib
 import json
-from collections import Counter
-from contextlib import closing
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 from dvc_data.hashfile.db import get_index
-from tqdm import tqdm
+from dvc_data.hashfile.hash_info import HashInfo
 
 from gen2balance.errors import UserError
-from gen2balance.files import read_yaml
-from gen2balance.hardware import prefetch_map
-from gen2balance.workspace import ledger, links
-from gen2balance.workspace.folder import Workspace
+from gen2balance.files import parse_yaml
+from gen2balance.workspace.tracked import TRACKED
 
 
-def verify_remote(workspace: Workspace, name: str | None, *, repair: bool = False) -> tuple[int, list[str]]:
-    """Reads back every file that dvc.lock names. DVC itself trusts a remote's index, which a partial push falsifies."""
+def versioned_folders(lock: str) -> dict[str, str]:
+    """The tracked folders that the text of a dvc.lock names, each with the object that lists its files."""
+    stages = parse_yaml(lock, "dvc.lock")["stages"].values()
+    outs = (out for stage in stages for out in stage.get("outs", ()))
+    return {out["path"]: out["md5"] for out in outs if out["path"] in TRACKED.values()}
 
-    lock = workspace.root / "dvc.lock"
-    stages = read_yaml(lock)["stages"].values() if lock.exists() else ()
-    outs = {
-        out["path"]: out["md5"]
-        for stage in stages
-        for out in stage.get("outs", ())
-        if out["path"] in links.TRACKED.values()
-    }
-    if not outs:
-        raise UserError("DVC has versioned nothing yet. Run `dvc repro`, then `dvc push`.")
-    checked = 0
-    faults = []
-    clips = Counter[str]()
+
+class Objects:
+    """DVC's cache and one of its remotes. An object is a file's content, named by its MD5."""
+
+    def __init__(self, repo: Repo, remote: str | None) -> None:
+        self._repo = repo
+        self._remote_name = remote
+        self._remote = repo.cloud.get_remote_odb(remote)
+        self._cache = repo.cache.local
+
+    def cached(self, oid: str) -> Path:
+        return Path(self._cache.oid_to_path(oid))
+
+    def read_remote(self, oid: str) -> bytes | None:
+        try:
+            return self._remote.fs.cat_file(self._remote.oid_to_path(oid))
+        except FileNotFoundError:
+            return None
+
+    def listing(self, oid: str) -> dict[str, str] | None:
+        """The object of each file in a folder."""
+        data = self.cached(oid).read_bytes() if self.cached(oid).exists() else self.read_remote(oid)
+        return {entry["relpath"]: entry["md5"] for entry in json.loads(data)} if data else None
+
+    def delete_remote(self, oid: str) -> None:
+        if self._remote.exists(oid):
+            self._remote.delete(oid)
+
+    def distrust_index(self) -> None:
+        """DVC remembers what a remote holds, and takes a folder's listing there as proof of all its files."""
+        with closing(get_index(self._remote)) as remembered:
+            remembered.clear()
+
+    def fetch(self, oids: Iterable[str]) -> None:
+        wanted = [HashInfo("md5", oid) for oid in set(oids) if not self.cached(oid).exists()]
+        self._repo.cloud.pull(wanted, remote=self._remote_name)
+
+    def send(self, oids: Iterable[str]) -> set[str]:
+        """Uploads those that the remote lacks, asking about each. Gives those that it still lacks."""
+        objects = [HashInfo("md5", oid) for oid in set(oids)]
+        self.distrust_index()
+        status = self._repo.cloud.status(objects, remote=self._remote_name)
+        failed = self._repo.cloud.push(status.new, remote=self._remote_name).failed
+        return {found.value for found in (*status.missing, *failed)}
+
+    def push(self) -> None:
+        """`dvc push`."""
+        self._repo.push(remote=self._remote_name)
+
+
+@contextmanager
+def open_objects(root: Path, remote: str | None) -> Iterator[Objects]:
     try:
-        with Repo(str(workspace.root)) as repo:
-            there = repo.cloud.get_remote_odb(name)
-            here = repo.cache.local
-            for out, index in outs.items():
-                listing = _read(there, index)
-                files = {entry["relpath"]: entry["md5"] for entry in json.loads(listing or _read(here, index) or "[]")}
-                oids = sorted(set(files.values()))
-                checks = tqdm(prefetch_map(lambda oid: _state(there, oid), oids, 16), out, len(oids), delay=2)
-                states = dict(zip(oids, checks, strict=True))
-                found = [f"{out}/{path} is {states[oid]} on the remote" for path, oid in files.items() if states[oid]]
-                if repair and found:
-                    for oid in [*(oid for oid in oids if states[oid] == "damaged" and not _state(here, oid)), index]:
-                        if there.exists(oid) and here.exists(oid):
-                            there.delete(oid)
-                    with closing(get_index(there)) as remembered:
-                        remembered.clear()
-                faults += found if listing else [f"{out} has not been pushed", *found[:20]]
-                checked += len(files)
-                clips.update(path.rpartition("/")[0] for path in files if path.endswith(".mp4"))
+        with Repo(str(root)) as repo:
+            yield Objects(repo, remote)
     except DvcException as error:
         raise UserError(f"DVC: {error}") from None
-    unversioned = ledger.shortfall({"clips": ledger.read(workspace)["clips"]}, {"clips": clips})
-    if faults:
-        faults.append(
-            "Now run `dvc push`." if repair else "Run `gen2balance verify --remote --repair`, then `dvc push`."
-        )
-    return checked, faults + [f"dvc.lock has only {line}; run `dvc repro`" for line in unversioned]
-
-
-def _read(objects: Any, oid: str) -> bytes | None:
-    try:
-        return objects.fs.cat_file(objects.oid_to_path(oid))
-    except FileNotFoundError:
-        return None
-
-
-def _state(objects: Any, oid: str) -> str:
-    data = _read(objects, oid)
-    return (
-        "missing" if data is None else "" if hashlib.md5(data, usedforsecurity=False).hexdigest() == oid else "damaged"
-    )

@@ -9,9 +9,11 @@ from gen2balance.evaluation.accuracy import GROUPS
 from gen2balance.evaluation.classifier import DESCRIPTION, Classifier
 from gen2balance.files import read_json
 from gen2balance.jobs.row import result_of
+from gen2balance.names import identity
 from gen2balance.training import checkpoint
-from gen2balance.workspace import links
+from gen2balance.workspace.adoption import Adoption
 from gen2balance.workspace.folder import Workspace
+from gen2balance.workspace.tracked import TRACKED
 
 
 def _find_backbone(workspace: Workspace, recorded: str, key: str) -> str:
@@ -40,17 +42,20 @@ def load(model: str | Path) -> Classifier:
     metrics = read_json(folder / "metrics.json")
     described = result_of(folder / "metrics.json", store)
     if not (described.exists() and store.checkpoint(read_json(described)["model"]).exists()):
-        links.adopt(workspace)
+        with Adoption(store) as adoption:
+            adoption.take(workspace.root / TRACKED["checkpoints"], "checkpoints")
     if not described.exists():
         raise UserError(f"The model of {folder} is not here. Run `dvc pull`, or build the row again.")
     test = read_json(described)
     top = store.checkpoint(test["model"])
     record = checkpoint.read_record(top)
     backbone = _find_backbone(workspace, record["backbone"], record["backbone_key"])
-    history = {
+    history: dict[str, object] = {
         "base": Path(backbone).name if hub.is_local(backbone) else backbone,
         "row": "/".join(folder.resolve().parts[-2:]),
         "mode": record["settings"]["train"]["mode"],
         "accuracy": {group: metrics[group] for group in (*GROUPS, "avg")},
     }
-    return Classifier(hub.obtain(backbone, store), test["about"] | history, top)
+    spellings = {identity(name): name for name in workspace.saved_manifest.counts}  # A change of case retrains nothing.
+    history["classes"] = [spellings.get(identity(name), name) for name in test["about"]["classes"]]
+    return Classifier(hub.obtain(backbone, store, record["revision"]), test["about"] | history, top)

@@ -10,9 +10,9 @@ from gen2balance.data.groups import fill
 from gen2balance.features.layout import views_for
 from gen2balance.jobs.clips import ClipSet, GeneratedClips, RealClips
 from gen2balance.names import clip_uid, digest, identity
-from gen2balance.planning.selection import Selection
-from gen2balance.scoring import verdicts
+from gen2balance.planning.selection import ClassClips, Selection
 from gen2balance.workspace.folder import Workspace
+from gen2balance.workspace.judgements import Judgements
 
 
 def _joined(first: ClipSet, second: ClipSet) -> ClipSet:
@@ -32,13 +32,17 @@ class ClipSets:
         self.real = cache(self._real)
 
     @cached_property
-    def _verdicts(self) -> dict[tuple[str, str], set[str]]:
-        """The ids that got each verdict, in each COLLECTION/CLASS."""
-        found: dict[tuple[str, str], set[str]] = {}
-        for name, verdict in verdicts.read(self.workspace.root / verdicts.FILE).items():
+    def unstored_verdicts(self) -> dict[str, dict[str, str]]:
+        """By COLLECTION/CLASS and id, the verdicts on clips that the store does not know."""
+        found: dict[str, dict[str, str]] = {}
+        for name, verdict in Judgements(self.workspace).unstored_verdicts().items():
             folder, _, clip = name.rpartition("/")
-            found.setdefault((verdict, folder), set()).add(clip)
+            found.setdefault(folder, {})[clip] = verdict
         return found
+
+    def _judged(self, source: ClassClips, verdict: str) -> set[str]:
+        verdicts = source.verdicts | self.unstored_verdicts.get(str(source.clip_dir), {})
+        return {clip for clip, said in verdicts.items() if said == verdict}
 
     def _real(self, split: str, cache: Cache) -> ClipSet:
         clips = sorted(self.manifest.split(split), key=lambda clip: self.labels[clip.label])
@@ -59,20 +63,23 @@ class ClipSets:
             if not selection or not selection.needed:
                 continue
             clip_dir = selection.source.clip_dir
-            rejected = None if with_rejected else self._verdicts.get(("reject", str(clip_dir)))
+            rejected = None if with_rejected else self._judged(selection.source, "reject")
             kept = replace(selection, ids=[c for c in selection.ids if c not in rejected]) if rejected else selection
             if selection.ids:
                 keys.append((label, kept.key))
             views = views_for(self.counts[label] + selection.needed, cache)
-            groups.append(GeneratedClips(label, clip_dir.collection, clip_dir.name, kept.ids, views, selection.needed))
+            groups.append(
+                GeneratedClips(label, clip_dir.collection, clip_dir.name, kept.ids, views, selection.needed, kept.paths)
+            )
         return ClipSet(digest(keys), [], groups)
 
-    def accepted(self, groups: Iterable[GeneratedClips]) -> list[str]:
+    def accepted(self, selections: Iterable[Selection]) -> list[str]:
         """The uids of those clips that a person accepted."""
-        by_folder = (
-            (clips.folder, self._verdicts.get(("accept", clips.folder), set()) & set(clips.ids)) for clips in groups
+        return sorted(
+            clip_uid(str(selection.source.clip_dir), clip)
+            for selection in selections
+            for clip in self._judged(selection.source, "accept").intersection(selection.ids)
         )
-        return sorted(clip_uid(folder, clip) for folder, ids in by_folder for clip in ids)
 
     def for_stage(self, data: str, settings: Settings, selections: Mapping[str, Selection]) -> ClipSet:
         if data == "full":

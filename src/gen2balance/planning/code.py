@@ -39,11 +39,11 @@ def _name_of(function: Callable[..., object]) -> frozenset[str]:
 
 PLUMBING = _named(
     # These move data, and decide no number.
-    *("errors", "files", "hub", "store", "jobs.base", "plugins", "hardware.cores", "hardware.prefetch_map"),
+    *("errors", "files", "hub", "store", "clipdir", "jobs.base", "plugins", "hardware.cores", "hardware.prefetch_map"),
     *("video._guarded", "video.MAX_BYTES", "video.MAX_PIXELS", "video.MAX_FRAMES", "video.Unreadable"),
     *("training.loop.SAVE_SECONDS", "training.loop._title"),
     # What these give is in the key as a value.
-    *("config", "strict", "scoring.verdicts"),
+    *("config", "strict", "workspace.judgements"),
     # A key covers only the entry that it uses of these.
     *("training.losses.LOSSES", "features.architectures.ARCHITECTURES", "scoring.registry.ENCODERS"),
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+from gen2balance.clipdir import clip_dirs
 from gen2balance.planning.selection import ClassClips, Collection
 from gen2balance.prompts.registry import writer_info
 from gen2balance.prompts.writer import has_profile
@@ -51,7 +52,7 @@ class Prices:
         if collection.is_pool:
             return Speed(0.0, "no GPU needed")
         timed: list[dict[str, Any]] = []
-        for clip_dir in self.store.clip_dirs(collection.name):
+        for clip_dir in clip_dirs(self.store, collection.name):
             if any(clip.isdecimal() for clip in clip_dir.made()):
                 timed += [records[-1] for records in clip_dir.records().values() if "seconds" in records[-1]]
             if len(timed) >= TIMED_CLIPS:

@@ -70,8 +70,18 @@ class Experiments:
         self.selector = Selector(workspace)
         self.clip_sets = ClipSets(workspace)
         self.keys = Keys(workspace, machine)
-        self.table = cache(lambda name: tables.table(name, self.settings, workspace.manifest))
+        self.table = cache(lambda name: tables.table(name, self.settings, workspace.manifest, self._writers))
         self.experiment = cache(self._experiment)
+
+    def _writers(self) -> list[str]:
+        """Who wrote, or will write, the prompts of the study's classes. An earlier writer's are kept."""
+        classes = tables.study_classes(self.settings, self.workspace.manifest)
+        writers = set()
+        for selection in self.selector.fill(self.settings, classes).values():
+            written = selection.source.prompt_log.prompts()[: len(selection.ids)]
+            writers |= {prompt["writer"] for prompt in written}
+            writers |= {self.settings.prompts.writer} if len(written) < len(selection.ids) else set()
+        return sorted(writers) or [self.settings.prompts.writer]
 
     def rows(self, table: str) -> list[Row]:
         """Those that can be built."""
@@ -175,7 +185,7 @@ class Experiments:
             classes=sets.classes,
             counts=sets.counts,
             clips=clips,
-            accepted=sets.accepted(clips.generated) if quality else [],
+            accepted=sets.accepted(selections.values()) if quality else [],
             quality=quality.key if quality else None,
             entropies=entropies.key if entropies else None,
             backbone_key=self.keys.model_key(settings.backbone.model),

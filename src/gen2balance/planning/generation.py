@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gen2balance.clipdir import id_of
 from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId
 from gen2balance.jobs.clips import ClipSet
@@ -12,8 +13,9 @@ from gen2balance.jobs.generate import Generate
 from gen2balance.jobs.write_prompts import ClassPrompts, WritePrompts
 from gen2balance.planning.cost import Prices, prompts_for
 from gen2balance.planning.graph import JobGraph
-from gen2balance.planning.selection import ClassClips, Collection, Selection, Selector, missing_clips
+from gen2balance.planning.selection import ClassClips, Collection, Selection, Selector, by_source, missing_clips
 from gen2balance.prompts import registry
+from gen2balance.prompts.log import PromptLog
 from gen2balance.synthesis.generators import backend_of
 from gen2balance.workspace import ledger
 
@@ -41,14 +43,17 @@ class Generation:
         self.problems = self._pool_shortages(clips)
         self.conditions: list[str] = []
         """What the writer lacks, which is no fault of the workspace: a key, or leave to send videos."""
-        self._ledger = ledger.read(self.workspace)
+        self._ledger = self.workspace.ledger
+        sources = by_source(clips)
         unpulled = dict.fromkeys(source for source, ids in self.missing.items() if self._is_unpulled(source, ids))
         for source in unpulled:
             self.problems.append(f"Clips of {source.collection.name} that were made before are not here. {ledger.PULL}")
+        for source in filter(self._lacks_judgements, [*sources, *by_source([*prompts, *profiles])]):
+            self.problems.append(f"Verdicts or corrections for {source.collection.name} are not here. Run `dvc pull`.")
 
         counts = {source: 0 for source, ids in missing_clips(profiles).items() if prompts_for(ids)}
-        for wanted in (missing_clips(prompts), {s: ids for s, ids in self.missing.items() if s not in unpulled}):
-            counts |= {s: max(count, counts.get(s, 0)) for s, ids in wanted.items() if (count := prompts_for(ids))}
+        for unmade in (missing_clips(prompts), {s: ids for s, ids in self.missing.items() if s not in unpulled}):
+            counts |= {s: max(count, counts.get(s, 0)) for s, ids in unmade.items() if (count := prompts_for(ids))}
         self.writers = self._prompt_jobs({s: count for s, count in counts.items() if not s.collection.is_pool})
         writing = {(job.prompt_set, own.log): graph.add(job) for job in self.writers for own in job.classes}
 
@@ -56,12 +61,19 @@ class Generation:
             self.problems += self._faults(collection)
         self._makers: dict[str, list[tuple[set[str], JobId]]] = {}
         for source, ids in self.missing.items():
+            if source.collection.is_pool:
+                continue
             recipe = source.collection.recipe
             needs = graph.fetch(recipe.model, recipe.lora) if not source.collection.own_generator else []
             if writer := writing.get((source.collection.prompt_set, source.prompt_log.name)):
                 needs.append(writer)
             chunks = _chunks(ids, prices.speed(source.collection).seconds, job_minutes)
             self._makers[str(source.clip_dir)] = [(set(c), graph.add(self._clip_job(source, c), needs)) for c in chunks]
+        for source, wanted in sources.items():
+            if source.pool_is_here and source.collection.settings.generator.publish_pool:
+                paths = {clip: source.pool[clip] for clip in sorted(wanted - source.clip_dir.made())}
+                if paths:
+                    graph.add(CopyPool(source.name, source.collection.name, source.clip_dir.name, paths))
 
     def makers(self, clips: ClipSet) -> list[JobId]:
         """The jobs that make any of these clips."""
@@ -84,7 +96,19 @@ class Generation:
     def _is_unpulled(self, source: ClassClips, ids: list[str]) -> bool:
         if source.collection.is_pool:
             return False
-        return len(source.made) < self._ledger["clips"].get(str(source.clip_dir), 0) or not all(map(str.isdecimal, ids))
+        folder = str(source.clip_dir)
+        held = len(set(map(id_of, source.made | source.clip_dir.lost())))
+        absent = self._ledger.absent_files(folder, source.clip_dir.folder)
+        return held < self._ledger.clips.get(folder, 0) or bool(absent) or not all(map(str.isdecimal, ids))
+
+    def _lacks_prompts(self, log: PromptLog) -> bool:
+        return len(log) < self._ledger.prompts.get(str(log), 0) or bool(self._ledger.absent_files(str(log), log.folder))
+
+    def _lacks_judgements(self, source: ClassClips) -> bool:
+        uncorrected = replace(source.prompt_log, name=source.prompt_log.name.partition(".")[0])
+        absent = self._ledger.absent_files(str(source.clip_dir), source.clip_dir.folder)
+        absent += [] if source.collection.is_pool else self._ledger.absent_files(str(uncorrected), uncorrected.folder)
+        return any(name.startswith(ledger.JUDGEMENTS) for name in absent)
 
     def _faults(self, collection: Collection) -> list[str]:
         if collection.is_pool:
@@ -96,12 +120,9 @@ class Generation:
             return [str(error)]
         return []
 
-    def _clip_job(self, source: ClassClips, ids: list[str]) -> Generate | CopyPool:
+    def _clip_job(self, source: ClassClips, ids: list[str]) -> Generate:
         collection = source.collection
         folder = source.clip_dir.name
-        if collection.is_pool:
-            paths = {clip: self.workspace.survey.path(source.pool[clip]) for clip in ids}
-            return CopyPool(source.name, collection.name, folder, paths)
         generator = collection.settings.generator
         return Generate(
             source.name, collection.prompt_set, collection.name, folder, ids, generator, collection.own_generator
@@ -125,7 +146,7 @@ class Generation:
             jobs.append(job)
             self.conditions += job.obstacles(store)
             logs = [job.log(own, store) for own in job.classes]
-            if any(len(log) < self._ledger["prompts"].get(str(log), 0) for log in logs):
+            if any(map(self._lacks_prompts, logs)):
                 self.problems.append(f"Prompts of {prompt_set} that were written before are not here. {ledger.PULL}")
             if shown and job.unprofiled(store) and "train" in self.workspace.survey.absent:
                 self.problems.append(self.workspace.survey.absent["train"])

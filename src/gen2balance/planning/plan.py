@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gen2balance import hub
+from gen2balance.clipdir import clip_dirs
+from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId, ResultJob
 from gen2balance.jobs.score import clip_sets
 from gen2balance.jobs.write_prompts import WritePrompts
@@ -14,9 +16,10 @@ from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.results import Results
 from gen2balance.planning.schedule import Schedule
-from gen2balance.planning.selection import ClassClips, Collection, Selection
+from gen2balance.planning.selection import ClassClips, Collection, Selection, by_source
 from gen2balance.planning.targets import LEAKS, REPORT, Demand, demand_of, result_in
-from gen2balance.synthesis import release
+from gen2balance.store import Store
+from gen2balance.synthesis import release, weights
 
 CPU_MODEL_BYTES = 2 * 10**9
 
@@ -29,7 +32,7 @@ class Plan:
     """The jobs for what the store lacks, and then for each result file that is out of date."""
     results: dict[str, ResultJob]
     """By path, the job for every result file among the targets, current or not."""
-    clips: list[Selection]
+    clips: dict[ClassClips, set[str]]
     """All the generated clips that the targets use."""
     missing: dict[ClassClips, list[str]]
     """Those that the run will make."""
@@ -50,6 +53,15 @@ class Plan:
         return {*self.targets, *self.results}
 
     @property
+    def keys(self) -> set[str]:
+        """Those of every checkpoint and stored result that the targets use."""
+        keys = {score.key for score in self.demand.scores}
+        for experiment in self.demand.experiments:
+            keys |= {*experiment.scores, *([experiment.distance.key] if experiment.distance else [])}
+            keys |= {key for run in experiment.runs for key in (run.test_key, *(stage.key for stage in run.stages))}
+        return keys
+
+    @property
     def blockers(self) -> list[str]:
         return self.problems + self.conditions
 
@@ -67,6 +79,7 @@ def make_plan(experiments: Experiments, targets: Iterable[str]) -> Plan:
     schedule = Schedule(demand, experiments, prices)
     results = Results(experiments)
     result_jobs = _add_result_jobs(ordered, results, schedule)
+    clips = _clips_used(demand, experiments)
     missing = schedule.generation.missing
     bill = prices.bill(missing)
     collections = list(dict.fromkeys(source.collection for source in missing))
@@ -76,15 +89,14 @@ def make_plan(experiments: Experiments, targets: Iterable[str]) -> Plan:
         demand=demand,
         graph=schedule.graph,
         results={job.target: job for job in result_jobs},
-        clips=_clips_used(demand, experiments),
+        clips=clips,
         missing=missing,
         bill=bill,
         cache_gigabytes={key: cache.gigabytes for key, cache in schedule.caches.items()},
-        problems=list(dict.fromkeys(schedule.problems)),
+        problems=list(dict.fromkeys(schedule.problems + _other_weights(clips, store))),
         conditions=list(dict.fromkeys(schedule.generation.conditions + _conditions(experiments, collections, bill))),
         reasons=reasons.retraining(rows, {stage.key for stage in schedule.stages}, store),
-        notes=experiments.workspace.survey.notes
-        + [note for c in collections if (note := _edited_generator(c, prices))],
+        notes=_notes(experiments, clips, collections),
     )
 
 
@@ -112,12 +124,41 @@ def _add_result_jobs(targets: list[str], results: Results, schedule: Schedule) -
     return jobs
 
 
-def _clips_used(demand: Demand, experiments: Experiments) -> list[Selection]:
+def _clips_used(demand: Demand, experiments: Experiments) -> dict[ClassClips, set[str]]:
     sources = experiments.selector.by_folder
     groups = [g for score in demand.scores for clips in clip_sets(score.question).values() for g in clips.generated]
     clips = [*demand.clips, *(Selection(sources[group.folder], group.needed, group.ids) for group in groups)]
     clips += [selection for experiment in demand.experiments for selection in experiment.clips]
-    return list(dict.fromkeys(clips))
+    return by_source(clips)
+
+
+def _other_weights(clips: Iterable[ClassClips], store: Store) -> list[str]:
+    """Weights on the hub are checked by the job that downloads them."""
+    found = []
+    for collection in dict.fromkeys(source.collection for source in clips):
+        try:
+            if weights.recorded(store, collection.name):
+                here = weights.fingerprints(collection.recipe, store, local_only=True)
+                weights.check(store, collection.name, collection.recipe, here)
+        except UserError as error:
+            found.append(str(error))
+    return found
+
+
+def _notes(experiments: Experiments, clips: Iterable[ClassClips], growing: list[Collection]) -> list[str]:
+    workspace = experiments.workspace
+    notes = list(workspace.survey.notes)
+    notes += filter(None, (_edited_generator(collection, workspace.store) for collection in growing))
+    for name in dict.fromkeys(source.collection.name for source in clips if source.collection.sole_weights):
+        notes.append(
+            f"Two clones made clips of {name} with different weights. All are kept, but only one kind is used."
+        )
+    unknown = [f"{folder}/{clip}" for folder, own in experiments.clip_sets.unstored_verdicts.items() for clip in own]
+    if unknown:
+        notes.append(
+            f"data/verdicts.csv has verdicts on {len(unknown):,} clips that are not here, such as {unknown[0]}."
+        )
+    return notes
 
 
 def _conditions(experiments: Experiments, collections: list[Collection], bill: Bill) -> list[str]:
@@ -146,12 +187,12 @@ def _needs_gpu(model: str) -> bool:
     return sum(file.stat().st_size for file in Path(model).rglob("*.safetensors")) > CPU_MODEL_BYTES
 
 
-def _edited_generator(collection: Collection, prices: Prices) -> str | None:
+def _edited_generator(collection: Collection, store: Store) -> str | None:
     """Paid clips outlive an edit of the generator that made them, so the user is told when two versions will mix."""
     if not collection.own_generator:
         return None
     revision = collection.own_generator.revision("render")
-    for clip_dir in prices.store.clip_dirs(collection.name):
+    for clip_dir in clip_dirs(store, collection.name):
         if any(records[-1]["revision"] != revision for records in clip_dir.records().values()):
             return (
                 f"{collection.own_generator} has changed since it made some clips of {collection.name}. They are kept, "

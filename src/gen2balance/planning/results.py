@@ -33,7 +33,7 @@ from gen2balance.report.specs import (
 
 
 def _ids(selection: Selection) -> ClipIds:
-    return ClipIds(selection.source.clip_dir.collection, selection.source.clip_dir.name, selection.ids)
+    return ClipIds(selection.source.clip_dir.collection, selection.source.clip_dir.name, selection.ids, selection.paths)
 
 
 def _distance(experiment: Experiment) -> DistanceSpec | None:
@@ -62,7 +62,11 @@ class Results:
     def _row(self, experiment: Experiment) -> WriteRow:
         row = experiment.row
         settings = experiment.settings
-        costed = [_ids(own) for name, own in experiment.selections.items() if name in row.focus or not row.focus]
+        costed = [
+            _ids(own)._replace(paths={})
+            for name, own in experiment.selections.items()
+            if name in row.focus or not row.focus
+        ]
         spec = RowSpec(
             table=experiment.table,
             name=row.name,

@@ -6,20 +6,22 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import islice
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.config import Settings
 from gen2balance.data.groups import fill
 from gen2balance.data.manifest import Clip
 from gen2balance.errors import UserError
-from gen2balance.names import digest, slug
+from gen2balance.names import digest
 from gen2balance.plugins import Plugin
-from gen2balance.prompts.corrections import correction
+from gen2balance.prompts import corrections
 from gen2balance.prompts.log import PromptLog
 from gen2balance.prompts.writer import Profile
-from gen2balance.store import ClipDir
+from gen2balance.synthesis import weights
 from gen2balance.synthesis.generators import POOL, collection, recipe_of
 from gen2balance.synthesis.recipe import Recipe, prompt_set
+from gen2balance.workspace import judgements
 from gen2balance.workspace.folder import Workspace
-from gen2balance.workspace.links import PROFILES
+from gen2balance.workspace.renames import check_renames, folder_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Collection:
     recipe: Recipe
     own_generator: Plugin | None
     own_writer: Plugin | None
+    sole_weights: str | None
+    """If clones made the collection with different weights, the name of those whose clips are used."""
 
     @property
     def is_pool(self) -> bool:
@@ -47,14 +51,26 @@ class ClassClips:
     clip_dir: ClipDir
     prompt_log: PromptLog
     corrected: Profile | None
-    pool: dict[str, Clip]
+    pool: dict[str, str]
+    """The id and path of each video, if the collection is a pool."""
+    pool_is_here: bool
+    """A pool is read where it is. Without it, there are only the copies that were published."""
 
     @cached_property
     def made(self) -> set[str]:
-        return self.clip_dir.made()
+        return set(self.pool) if self.pool_is_here else self.clip_dir.made()
+
+    @cached_property
+    def verdicts(self) -> dict[str, str]:
+        return judgements.stored_verdicts(self.clip_dir)
+
+    def path(self, clip: str) -> str:
+        return self.pool[clip] if self.pool_is_here else str(self.clip_dir.path(clip))
 
     def first(self, count: int) -> list[str]:
-        return list(islice(self.pool, count)) if self.collection.is_pool else self.clip_dir.first(count)
+        if self.collection.is_pool:
+            return list(islice(self.pool, count))
+        return self.clip_dir.first(count, self.collection.sole_weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +81,11 @@ class Selection:
     needed: int
     ids: list[str]
 
+    @property
+    def paths(self) -> dict[str, str]:
+        """Those of its clips that are read from a pool."""
+        return {clip: self.source.pool[clip] for clip in self.ids} if self.source.pool_is_here else {}
+
     @cached_property
     def key(self) -> str:
         return digest([str(self.source.clip_dir), self.needed, " ".join(self.ids)])
@@ -74,12 +95,28 @@ def with_spares(needed: int, settings: Settings) -> int:
     return needed + math.ceil(needed * settings.filter.refill - 1e-9)
 
 
+def by_source(selections: Iterable[Selection]) -> dict[ClassClips, set[str]]:
+    clips: dict[ClassClips, set[str]] = {}
+    for selection in dict.fromkeys(selections):
+        clips.setdefault(selection.source, set()).update(selection.ids)
+    return clips
+
+
 def missing_clips(selections: Iterable[Selection]) -> dict[ClassClips, list[str]]:
     """The selected clips that are not made, each once and in order of their ids."""
-    missing: dict[ClassClips, set[str]] = {}
-    for selection in dict.fromkeys(selections):
-        missing.setdefault(selection.source, set()).update(selection.ids)
-    return {source: sorted(unmade) for source, ids in missing.items() if (unmade := ids - source.made)}
+    return {source: sorted(unmade) for source, ids in by_source(selections).items() if (unmade := ids - source.made)}
+
+
+def _unkeyed(settings: Settings) -> dict[str, dict[str, object]]:
+    """For a prompt set and for a collection, the settings that shape its content but are not in its name."""
+    dataset = settings.dataset.name
+    prompts = settings.prompts.model_dump(include={"writer", "model", "options"})
+    recipe = recipe_of(settings.generator)
+    generator = {"seed": settings.generator.seed, "model": recipe.model, "lora": recipe.lora, "backend": recipe.backend}
+    return {
+        prompt_set(dataset, settings.prompts): {f"prompts.{key}": value for key, value in prompts.items()},
+        collection(dataset, settings.prompts, settings.generator): {f"generator.{k}": v for k, v in generator.items()},
+    }
 
 
 class Selector:
@@ -88,6 +125,8 @@ class Selector:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.manifest = workspace.manifest
+        check_renames(workspace)
+        self._shaped_by = _unkeyed(workspace.settings)
         self.by_folder: dict[str, ClassClips] = {}
         self._collections: dict[str, Collection] = {}
         self._class_clips = cache(self._open_class)
@@ -117,7 +156,10 @@ class Selector:
         if settings.generator.backend == POOL and not settings.generator.pool:
             raise UserError("generator.backend is pool, so set generator.pool to a folder of class folders.")
         name = collection(settings.dataset.name, settings.prompts, settings.generator)
+        if settings.generator.backend != POOL:
+            self._check_distinct(settings)
         if name not in self._collections:
+            made_with = weights.recorded(self.workspace.store, name)
             self._collections[name] = Collection(
                 name,
                 prompt_set(settings.dataset.name, settings.prompts),
@@ -125,20 +167,38 @@ class Selector:
                 recipe_of(settings.generator),
                 self.workspace.own_generator(settings),
                 self.workspace.own_writer(settings),
+                made_with[0] if len(made_with) > 1 else None,
             )
         return self._collections[name]
 
+    def _check_distinct(self, settings: Settings) -> None:
+        """A row that changed only such a setting would get its neighbour's clips, and silently equal it."""
+        for name, values in _unkeyed(settings).items():
+            for key, value in self._shaped_by.setdefault(name, values).items():
+                if values[key] != value:
+                    raise UserError(
+                        f"A row sets {key} to {values[key]} and not {value}, but would still use {name}, since that "
+                        f"setting is not in its name. Give the row a {key.partition('.')[0]}.label of its own too."
+                    )
+
     def _open_class(self, source: Collection, name: str) -> ClassClips:
         store = self.workspace.store
-        folder = slug(name)
-        profile = None
-        pool = {}
-        if source.is_pool:
-            pool = {clip.sha256[:16]: clip for clip in self.real_clips("pool", name)}
-        elif corrected := correction(self.workspace.root / PROFILES / source.prompt_set / f"{folder}.yaml"):
-            fingerprint, profile = corrected
-            folder = f"{folder}.{fingerprint}"
-        clip_dir = ClipDir(store, source.name, folder)
-        clips = ClassClips(name, source, clip_dir, PromptLog(store, source.prompt_set, folder), profile, pool)
-        self.by_folder[str(clip_dir)] = clips
+        survey = self.workspace.survey
+        folder = folder_of(self.workspace, name)
+        corrected = (
+            None if source.is_pool else judgements.stored_correction(PromptLog(store, source.prompt_set, folder))
+        )
+        if corrected:
+            folder = f"{folder}.{corrections.fingerprint(corrected)}"
+        videos = self.real_clips("pool", name) if source.is_pool else []
+        clips = ClassClips(
+            name,
+            source,
+            ClipDir(store, source.name, folder),
+            PromptLog(store, source.prompt_set, folder),
+            corrected,
+            pool={clip.sha256[:16]: survey.path(clip) for clip in videos},
+            pool_is_here=source.is_pool and "pool" not in survey.absent,
+        )
+        self.by_folder[str(clips.clip_dir)] = clips
         return clips

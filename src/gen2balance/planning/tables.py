@@ -86,11 +86,12 @@ def table6(settings: Settings, manifest: Manifest) -> Table:
 
 
 def writers(settings: Settings, manifest: Manifest) -> Table:
+    """The first row has the fill's own prompts, and `table` names it after whoever wrote them."""
     others = {
         name: {"prompts": {"label": name, "options": {}} | keys} for name, keys in settings.studies.writers.items()
     }
-    borrows: dict[str, dict[str, Any]] = {tag(settings.prompts.writer.rpartition(":")[2]): {}}
-    borrows |= {name: borrow for name, borrow in others.items() if name not in borrows}
+    borrows: dict[str, dict[str, Any]] = {"": {}}
+    borrows |= others
     return Table("Prompt writers", _study(settings, manifest, borrows, measured=True))
 
 
@@ -198,11 +199,14 @@ BUILDERS: dict[str, Callable[[Settings, Manifest], Table]] = {
 RESERVED = ("checkpoints", "curves", "leaks", "per_class", "report")
 
 
-def table(name: str, settings: Settings, manifest: Manifest) -> Table:
+def table(name: str, settings: Settings, manifest: Manifest, written_by: Callable[[], list[str]]) -> Table:
     """A built-in table, followed by the user's rows for it, which may also replace a row or make a new table."""
     if name in RESERVED or not (name in BUILDERS or settings.rows.get(name)):
         raise UserError(f"There is no table `{name}`. The tables are {', '.join([*BUILDERS, *settings.rows])}.")
     found = BUILDERS[name](settings, manifest) if name in BUILDERS else Table(name, [])
+    if name == "writers":
+        own = "-and-".join(tag(writer.rpartition(":")[2]) for writer in written_by())
+        found = replace(found, rows=[replace(row, name=row.name or own) for row in found.rows if row.name != own])
     benchmark = "none" if manifest.reordered or settings.dataset.validation else manifest.benchmark
     rows = {row.name: replace(row, info=row.info | benchmarks.result(benchmark, name, row.name)) for row in found.rows}
     rows |= {own: Row(own, row.method, row.set) for own, row in settings.rows.get(name, {}).items()}

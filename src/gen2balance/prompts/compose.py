@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.config import Prompts
 from gen2balance.errors import UserError, bullets
+from gen2balance.files import names_in
 from gen2balance.prompts.axes import brief, coverage
-from gen2balance.prompts.log import PromptLog
+from gen2balance.prompts.log import Prompt, PromptLog
 from gen2balance.prompts.writer import BadReply, Profile, Writer, has_profile
 
 T = TypeVar("T")
@@ -103,6 +105,15 @@ def compose(settings: Prompts, writer: Writer, orders: Sequence[Order]) -> None:
         raise UserError(bullets(title, sorted(failed)))
 
 
+def _unrendered_spares(log: PromptLog) -> list[Prompt]:
+    """Displaced prompts that no clip was made from. They are used before any new ones are asked for."""
+    spares = log.spares()
+    collections = names_in(log.store.root / "synthetic", f"{log.prompt_set}.") if spares else []
+    records = (ClipDir(log.store, collection, log.name).records() for collection in collections)
+    rendered = {record["prompt"] for by_name in records for own in by_name.values() for record in own}
+    return [prompt for prompt in spares if prompt["text"] not in rendered]
+
+
 def _fill(
     settings: Prompts, writer: Writer, order: Order, attempt: Callable[..., Any], advance: Callable[[int], object]
 ) -> None:
@@ -121,7 +132,12 @@ def _fill(
                 record | asdict(usage) | {"exemplars": list(order.exemplars), "profile": written.model_dump()},
             )
     profile = prompt_log.profile()
-    earlier = prompt_log.prompts()
+    spares = _unrendered_spares(prompt_log)[: max(0, order.count - len(prompt_log))]
+    if spares:
+        prompt_log.append(spares, record | {"model": spares[0]["model"]})
+        advance(len(spares))
+    earlier = prompt_log.prompts() + prompt_log.spares()
+    length = len(prompt_log)
     novelty = Novelty()
     used = {prompt["number"] for prompt in earlier}
     for prompt in earlier if writer.repeats_itself else ():
@@ -129,8 +145,9 @@ def _fill(
 
     def next_page() -> None:
         """A brief whose prompt was a repeat is asked for again on the next page, which keeps the axes even."""
+        nonlocal length
         free = (number for number in itertools.count() if number not in used)
-        briefs = {n: brief(name, n) for n in itertools.islice(free, min(PER_REQUEST, order.count - len(used)))}
+        briefs = {n: brief(name, n) for n in itertools.islice(free, min(PER_REQUEST, order.count - length))}
         texts, usage = writer.prompts(name, profile, list(briefs.values()))
         if len(texts) != len(briefs):
             raise BadReply(f"{len(texts)} prompts came for {len(briefs)} briefs")
@@ -143,9 +160,10 @@ def _fill(
             raise BadReply("every prompt repeated an earlier one")
         prompt_log.append(kept, record | asdict(usage))
         used.update(prompt["number"] for prompt in kept)
+        length += len(kept)
         advance(len(kept))
 
-    while len(used) < order.count:
+    while length < order.count:
         attempt(next_page)
 
 

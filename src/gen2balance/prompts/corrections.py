@@ -18,28 +18,26 @@ ADVICE = """\
 CHECKSUM = "# checksum: "
 
 
-def _fingerprint(profile: Profile) -> str:
+def fingerprint(profile: Profile) -> str:
     """What an editor may change unasked does not count, since a new fingerprint means new clips."""
     texts = (profile.definition, *profile.must_see, "", *profile.must_not_see)
     return digest([" ".join(unicodedata.normalize("NFC", text).split()) for text in texts], 8)
 
 
-def offer(profile: Profile, path: Path) -> None:
+def offer(written: Profile, corrected: Profile | None, path: Path) -> None:
     """Writes a profile where the user can read and correct it."""
     from ruamel.yaml import YAML
 
     text = io.StringIO()
     yaml = YAML()
     yaml.width = 110
-    yaml.dump(profile.model_dump() | {"written": f"p{_fingerprint(profile)}"}, text)
+    yaml.dump((corrected or written).model_dump() | {"written": f"p{fingerprint(written)}"}, text)
     body = ADVICE + text.getvalue()
-    replace(path, f"{body}{CHECKSUM}{digest(body, 8)}\n")
+    replace(path, body if corrected else f"{body}{CHECKSUM}{digest(body, 8)}\n")
 
 
-def correction(path: Path) -> tuple[str, Profile] | None:
-    """A corrected profile and the tag of its lists, if the file says something else than the writer did."""
-    if not path.exists():
-        return None
+def read(path: Path) -> Profile | None:
+    """The corrected profile, if the file says something else than the writer did."""
     text = read_text(path)
     body, _, checksum = text.rpartition(CHECKSUM)
     if checksum.strip() == digest(body, 8):  # Parsing hundreds of unedited files would slow every command.
@@ -55,4 +53,4 @@ def correction(path: Path) -> tuple[str, Profile] | None:
     except ValidationError as error:
         fault = error.errors()[0]
         raise UserError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
-    return None if written == f"p{_fingerprint(profile)}" else (_fingerprint(profile), profile)
+    return None if written == f"p{fingerprint(profile)}" else profile

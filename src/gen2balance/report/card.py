@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gen2balance.store import ClipDir, Store
+from gen2balance.clipdir import ClipDir
+from gen2balance.store import Store
 
 
 def plain(value: object) -> str:
@@ -17,12 +18,12 @@ def dataset_card(store: Store, clips: Mapping[str, int]) -> str:
         "# Generated clips",
         "",
         "Clips for the rare classes of a video data set, made with gen2balance (after Gen2Balance, arXiv 2606.22416).",
-        "A clip's label is the class that it was asked for. No one has checked it unless `verdicts.csv` lists it.",
+        "A clip's label is the class that it was asked for. It is unchecked unless a `verdicts-*.json` lists it.",
         "",
         "`synthetic/<collection>/<class>/` holds the clips. Its `records-*.json` give each clip's hash, prompt, seed,",
         "model revision and settings, and `prompts/` holds the profiles and prompts with the model that wrote them.",
-        "The generator's licence applies to its output. Clips from a pool, or imported from the paper's release",
-        "(Gatti, Jenni, Caba Heilbron and Damen; CC BY-NC 4.0), keep their own terms.",
+        "The generator's licence applies to its output. Clips from a published pool, or imported from the paper's",
+        "release (Gatti, Jenni, Caba Heilbron and Damen; CC BY-NC 4.0), keep their own terms.",
     ]
     collections: dict[str, dict[str, int]] = {}
     for clip_dir, count in clips.items():

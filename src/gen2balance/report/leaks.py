@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.files import read_json
 from gen2balance.names import clip_uid
 from gen2balance.report.specs import LeaksSpec, ShownClip
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 
 
 class Pair(NamedTuple):
@@ -29,7 +30,9 @@ class LeakResult:
             for clip in clips.ids:
                 uid = clip_uid(str(clip_dir), clip)
                 if uid in closest:
-                    generated[uid] = ShownClip(uid, str(clip_dir.path(clip)), f"{clip_dir}/{clip}", class_name)
+                    generated[uid] = ShownClip(
+                        uid, clips.paths.get(clip) or str(clip_dir.path(clip)), f"{clip_dir}/{clip}", class_name
+                    )
         self.pairs = [
             Pair(tests[p["test"]], generated[p["generated"]], p["cosine"], p["control"], p["cosine"] >= self.threshold)
             for p in found["pairs"]

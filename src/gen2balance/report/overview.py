@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.evaluation import accuracy
 from gen2balance.files import read_json
 from gen2balance.hardware import prefetch_map
@@ -15,7 +16,7 @@ from gen2balance.report import formats, pages, plots
 from gen2balance.report.leaks import LeakResult
 from gen2balance.report.rows import RowResult, table_lines
 from gen2balance.report.specs import SHOWN, ClassSpec, ReportSpec, ShownClip, TableSpec
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 
 LEAKS_SHOWN = 20
 
@@ -61,7 +62,7 @@ def _comparison(store: Store, tables: list[TableSpec]) -> Comparison | None:
 def _class_section(store: Store, spec: ClassSpec, scores: dict[str, Any], compared: Comparison | None) -> ClassSection:
     clip_dir = ClipDir(store, spec.clips.collection, spec.clips.name)
     folder = str(clip_dir)
-    here = clip_dir.made()
+    here = clip_dir.made() | spec.clips.paths.keys()
     made = [clip for clip in spec.clips.ids if clip in here]
     if scores:
         made.sort(key=lambda clip: -scores[clip_uid(folder, clip)]["quality"])
@@ -70,8 +71,9 @@ def _class_section(store: Store, spec: ClassSpec, scores: dict[str, Any], compar
     clips = []
     for clip in chosen:
         uid = clip_uid(folder, clip)
-        caption = pages.caption(scores.get(uid), records.get(clip, [{}])[-1])
-        clips.append(ShownClip(uid, str(clip_dir.path(clip)), caption, spec.name))
+        path = spec.clips.paths.get(clip) or str(clip_dir.path(clip))
+        caption = pages.caption(scores.get(uid), records.get(clip, [{"source": Path(path).name}])[-1])
+        clips.append(ShownClip(uid, path, caption, spec.name))
     scored = ""
     if compared and spec.name in compared.best.per_class:
         rows = (compared.base, compared.best)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.evaluation import accuracy
 from gen2balance.files import read_json
 from gen2balance.report import formats
 from gen2balance.report.specs import ClipIds, RowSpec, TableSpec
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 from gen2balance.synthesis.recipe import PAPER_SECONDS
 
 Line = dict[str, Any]

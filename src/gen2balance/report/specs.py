@@ -11,6 +11,8 @@ class ClipIds(NamedTuple):
     collection: str
     name: str
     ids: list[str]
+    paths: dict[str, str]
+    """Where each clip is, if they are a pool's videos and so not in the store."""
 
 
 class DistanceSpec(NamedTuple):

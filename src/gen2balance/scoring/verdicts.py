@@ -1,4 +1,4 @@
-"""A person's verdicts on clips: a tracked CSV file that only grows, in which the last word on a clip counts."""
+"""A person's verdicts on clips: a CSV file in which the last word on a clip counts."""
 
 import csv
 import os
@@ -26,12 +26,12 @@ def read(path: Path) -> dict[str, str]:
     return {clip: verdict for clip, verdict in verdicts.items() if verdict != "none"}
 
 
-def append(path: Path, header: list[str], row: list[str]) -> None:
+def append(path: Path, header: list[str], *rows: list[str]) -> None:
     """On disk by the time it returns."""
     path.parent.mkdir(parents=True, exist_ok=True)
     earlier = path.read_bytes() if path.exists() else b""
     with open(path, "a", newline="", encoding="utf-8") as file:
         file.write("\n" if earlier and not earlier.endswith(b"\n") else "")
-        csv.writer(file, lineterminator="\n").writerows([row] if earlier else [header, row])
+        csv.writer(file, lineterminator="\n").writerows(rows if earlier else [header, *rows])
         file.flush()
         os.fsync(file.fileno())

@@ -52,7 +52,10 @@ class Backend:
 
 
 def _given(generator: Generator, keys: set[str]) -> dict[str, Any]:
-    return generator.model_dump(include=keys, exclude_none=True)
+    given = generator.model_dump(include=keys, exclude_none=True)
+    if str(given.get("lora")).lower() == "none" and "lora" in given:
+        given["lora"] = None
+    return given | generator.model_dump(include={"offload"}, exclude_defaults=True)
 
 
 def _video_recipe(generator: Generator) -> Recipe:

@@ -26,8 +26,8 @@ def load(recipe: Recipe, prompts: Sequence[str], store: Store) -> Diffusion:
         lora = hub.locate(recipe.lora, store) if recipe.lora else None
         return Wan(pipeline, recipe, fps, device).prepared(prompts, lora, store.cache / "compiled")
     renderer = Diffusion(pipeline, recipe, fps, device)
-    if recipe.preset == "24gb" and device.type == "cuda":
-        pipeline.enable_model_cpu_offload()
+    if recipe.offload == "blocks" and device.type == "cuda":
+        pipeline.enable_group_offload(device, offload_type="leaf_level", use_stream=True)
     else:
         pipeline.to(device)
     return renderer

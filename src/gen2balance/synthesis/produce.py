@@ -11,11 +11,11 @@ from filelock import BaseFileLock, Timeout
 from tqdm import tqdm
 
 from gen2balance import video
+from gen2balance.clipdir import ClipDir, id_of
 from gen2balance.errors import UserError, bullets, note
 from gen2balance.files import file_hash, names_in
 from gen2balance.names import seed_of
-from gen2balance.store import ClipDir
-from gen2balance.synthesis import guard
+from gen2balance.synthesis import guard, weights
 from gen2balance.synthesis.generators import Backend, Renderer
 from gen2balance.synthesis.recipe import Recipe
 
@@ -29,14 +29,14 @@ def _claimed(clip_dir: ClipDir, clips: Sequence[str]) -> Iterator[tuple[str, Bas
     while waiting:
         taken = []
         for clip, lease in waiting:
-            if clip_dir.path(clip).exists():
+            if clip_dir.is_taken(clip):
                 continue
             try:
                 lease.acquire(blocking=False)
             except Timeout:
                 taken.append((clip, lease))
                 continue
-            if clip_dir.path(clip).exists():
+            if clip_dir.is_taken(clip):
                 lease.release()
             else:
                 yield clip, lease
@@ -53,14 +53,16 @@ def produce(
     backend: Backend,
 ) -> None:
     """`prompts` maps each wanted id to its entry in the class's prompt log."""
-    made = clip_dir.made()
+    made = set(map(id_of, clip_dir.made()))
     missing = [clip for clip in prompts if clip not in made]
     if not missing:
         return
     store = clip_dir.store
+    made_with = weights.claim(store, clip_dir.collection, recipe)
     renderer = backend.open(recipe, name, [prompts[clip]["text"] for clip in missing], store)
     revision = backend.revision(recipe, store)
     common = {"class": name, "settings": recipe.identity(), "revision": revision, "hardware": renderer.hardware}
+    common |= {"weights": made_with} if made_with else {}
 
     def save(clip: str, frames: video.Frames, record: dict[str, Any], lease: BaseFileLock) -> None:
         with store.scratch() as file:

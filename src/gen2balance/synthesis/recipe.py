@@ -37,6 +37,8 @@ class Recipe:
     solver: str = "unipc"
     hold: int = 1
     """How often each frame is written, at that many times the rate."""
+    offload: str = "none"
+    """How the model is fitted into the GPU, which changes no clip."""
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """For a user's own generator."""
 
@@ -52,6 +54,7 @@ class Recipe:
         values = {
             name: value for name, value in asdict(self).items() if name in _FORMAT_1_FIELDS or value != defaults[name]
         }
+        values.pop("offload", None)
         return values | {
             "backend": os.path.basename(self.backend),
             "model": os.path.basename(self.model.rstrip("/")).lower(),
@@ -61,7 +64,9 @@ class Recipe:
 
 # 33 frames are the two seconds that a view spans. Written twice each, they also fill a view at a fixed stride.
 _FAST = Recipe(preset="fast", frames=33, hold=2, steps=4, guidance=1.0, shift=5.0, lora=DISTILLED, solver="euler")
-PRESETS = {"paper": Recipe(), "fast": _FAST, "24gb": replace(_FAST, preset="24gb")}
+PRESETS = {"paper": Recipe(), "fast": _FAST, "24gb": replace(_FAST, preset="24gb", offload="blocks")}
+"""`24gb` is `fast` with offloading, under the name that its first clips were stored with."""
+OFFERED = ("paper", "fast")
 
 
 def prompt_set(dataset: str, prompts: Prompts) -> str:

@@ -15,13 +15,14 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
+from gen2balance.clipdir import ClipDir, clip_dirs
 from gen2balance.config import Generator, Prompts
 from gen2balance.data import benchmarks
 from gen2balance.data.listing import GENERATED
 from gen2balance.errors import UserError
 from gen2balance.files import file_hash, link, names_in, read_json, update
 from gen2balance.names import digest, slug
-from gen2balance.store import ClipDir, Store
+from gen2balance.store import Store
 from gen2balance.synthesis.generators import collection, recipe_of
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -184,7 +185,7 @@ class Importer:
         prompts = {k: v for name, file in saved.items() if name.startswith("prompts-") for k, v in file.items()}
         split_files = [set(file) for name, file in saved.items() if name.startswith("split-")]
         tags = {clip.partition("-")[0] for split in split_files for clip in split}
-        for clip_dir in self.store.clip_dirs():
+        for clip_dir in clip_dirs(self.store):
             made = clip_dir.made()
             if imported := {clip for clip in made if clip.partition("-")[0] in TAGS}:
                 self._record(clip_dir, imported, prompts)

@@ -38,7 +38,7 @@ class Wan(Diffusion):
         self._encode([recipe.negative_prompt, *prompts])
         pipeline.vae.to(device)
         models = [model for model in (pipeline.transformer, pipeline.transformer_2) if model is not None]
-        offload = device.type == "cuda" and recipe.preset == "24gb"
+        offload = device.type == "cuda" and recipe.offload == "blocks"
         for model in models:
             if not offload:
                 model.to(device)

@@ -23,7 +23,7 @@ _PATHS = (
 )
 FILES = {
     ".gitignore": "/.snakemake\n/data/real\n/dvc_plots\n/results/report.html\n/results/report\n__pycache__\n",
-    "data/.gitignore": "/prompts\n/synthetic\n",
+    "data/.gitignore": "/prompts\n/synthetic\n/profiles\n/verdicts.csv\n",
     "results/.gitignore": "/checkpoints\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     ".dvc/config": '[core]\n    analytics = false\n    check_update = false\n[cache]\n    type = "hardlink,copy"\n',

@@ -13,13 +13,15 @@ from gen2balance.data.manifest import Manifest
 from gen2balance.data.probe import Prober
 from gen2balance.data.survey import Survey, survey
 from gen2balance.errors import UserError, bullets
-from gen2balance.names import digest
+from gen2balance.names import digest, tag
 from gen2balance.plugins import Plugin
 from gen2balance.prompts.registry import WRITERS
 from gen2balance.store import Store
 from gen2balance.synthesis.generators import BACKENDS, POOL
+from gen2balance.workspace.ledger import Ledger
 
 MANIFEST = "data/manifest.json"
+LOGS = "logs"
 _MODELS = {
     "generator": ("model", "lora"),
     "backbone": ("model",),
@@ -92,18 +94,46 @@ class Workspace:
             )
         return Store((self.home / found.stdout.splitlines()[0] / "gen2balance").resolve()).open()
 
+    @property
+    def shares_store(self) -> bool:
+        """Whether other projects may be using the store."""
+        return self.settings.store is not None or not (self.home / ".git").is_dir()
+
     @cached_property
-    def _saved(self) -> Manifest:
+    def ledger(self) -> Ledger:
+        return Ledger.read(self.root)
+
+    @cached_property
+    def _in_ledger(self) -> set[str]:
+        return {name.partition("/")[0] for name in self.ledger.prompts | self.ledger.clips}
+
+    def owns(self, name: str) -> bool:
+        """Whether a collection or a prompt set in the store is this project's."""
+        dataset = self.settings.dataset
+        if not self.shares_store or name in self._in_ledger:
+            return True
+        return dataset.benchmark != "none" if name == "released" else name.startswith(f"{tag(dataset.name)}.")
+
+    def published_pool(self) -> set[str]:
+        """The ids of the pool videos that the user has chosen to share."""
+        if not self.settings.generator.publish_pool:
+            return set()
+        return {clip.sha256[:16] for clip in self.survey.manifest.split("pool")}
+
+    @cached_property
+    def saved_manifest(self) -> Manifest:
         return Manifest.load(self.root / MANIFEST)
 
     @cached_property
     def prober(self) -> Prober:
-        return Prober(self.store.cache / "files.json", (clip.sha256 for clip in self._saved.clips if not clip.problem))
+        return Prober(
+            self.store.cache / "files.json", (clip.sha256 for clip in self.saved_manifest.clips if not clip.problem)
+        )
 
     @cached_property
     def survey(self) -> Survey:
         """Lists the videos, and opens those that are new."""
-        return survey(self.settings.dataset, self.settings.generator.pool, self.path, self._saved, self.prober)
+        return survey(self.settings.dataset, self.settings.generator.pool, self.path, self.saved_manifest, self.prober)
 
     @property
     def manifest(self) -> Manifest:
@@ -114,7 +144,7 @@ class Workspace:
     def model_key(self, model: str) -> str:
         """A hub id, which the store pins to a commit, or the content of a folder or file."""
         if not hub.is_local(model):
-            return model
+            return hub.identity(model, self.store)
         found = hub.locate(model)
         files = (
             [found] if found.is_file() else sorted(f for f in found.iterdir() if f.suffix in (".json", ".safetensors"))

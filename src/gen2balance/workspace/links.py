@@ -1,98 +1,144 @@
 """The folders that DVC tracks are disposable hard links to the store. This keeps the two in step."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from gen2balance.errors import UserError, bullets, note
-from gen2balance.files import file_hash, link, update
-from gen2balance.prompts.corrections import offer
-from gen2balance.prompts.log import prompt_logs
+from gen2balance.clipdir import clip_dirs
+from gen2balance.errors import UserError, bullets
+from gen2balance.files import link, names_in, update
+from gen2balance.names import tag
 from gen2balance.report.card import dataset_card
-from gen2balance.workspace import ledger
+from gen2balance.workspace import ledger, upgrade
+from gen2balance.workspace.adoption import Adoption
+from gen2balance.workspace.collected import collected
 from gen2balance.workspace.folder import Workspace
-
-TRACKED = {"prompts": "data/prompts", "synthetic": "data/synthetic", "checkpoints": "results/checkpoints"}
-PROFILES = "data/profiles"
-
-
-def _inodes(folder: Path) -> dict[str, int]:
-    try:
-        return {entry.name: entry.inode() for entry in os.scandir(folder)}
-    except FileNotFoundError:
-        return {}
-
-
-def _mirror(source: Path, target: Path, *, replace: bool = False) -> Iterator[Path]:
-    """Links what `target` lacks. Gives the files of `source` whose namesakes there differ in size."""
-    here = _inodes(source)
-    there = _inodes(target)
-    if here == there:  # Every file is linked already. Two folders never have one inode, so there are none.
-        return
-    target.mkdir(parents=True, exist_ok=True)
-    for entry in os.scandir(source) if here else ():
-        name = entry.name
-        if name.startswith(".") or there.get(name) == entry.inode():
-            continue
-        if entry.is_dir():
-            yield from _mirror(source / name, target / name, replace=replace)
-        elif name not in there:
-            link(os.path.realpath(entry) if entry.is_symlink() else entry.path, f"{target}/{name}")
-        elif entry.stat().st_size != os.stat(f"{target}/{name}").st_size:
-            yield source / name
-            if replace:
-                os.unlink(target / name)
-                link(entry.path, target / name)
-
-
-def adopt(workspace: Workspace) -> None:
-    """Takes what `dvc pull` brought into the store, so that it counts as made."""
-    store = workspace.store
-    for part, tracked in TRACKED.items():
-        for file in _mirror(workspace.root / tracked, store.root / part):
-            kept = store.root / "rivals" / part / file.relative_to(workspace.root / tracked)
-            kept = kept.with_name(f"{file_hash(file)[:8]}-{kept.name}")
-            if not kept.exists():
-                kept.parent.mkdir(parents=True, exist_ok=True)
-                link(file, kept)
-                note(f"{file} was also made in this store, whose own stays in use. The other is kept as {kept}.")
+from gen2balance.workspace.integrity import changed_clips
+from gen2balance.workspace.judgements import Judgements
+from gen2balance.workspace.migration import migrate
+from gen2balance.workspace.tracked import TRACKED, inodes, is_ours, is_pool, looks_same
 
 
 def open_workspace() -> Workspace:
-    """The workspace around the current folder, with whatever has been pulled counted as made."""
+    """The workspace around the current folder, with whatever has been pulled or judged counted."""
     workspace = Workspace.around(Path.cwd())
+    upgrade.require_current(workspace)
     adopt(workspace)
     return workspace
 
 
-def offer_profiles(workspace: Workspace) -> None:
-    for prompt_log in prompt_logs(workspace.store):
-        path = workspace.root / PROFILES / f"{prompt_log}.yaml"
-        if "." not in prompt_log.name and not path.exists() and (profile := prompt_log.profile()):
-            offer(profile, path)
+def adopt(workspace: Workspace, root: Path | None = None) -> None:
+    """Takes people's judgements into the store, and the tracked folders of the workspace or of a copy in `root`."""
+    store = workspace.store
+    if store.root.exists() and not os.access(store.root, os.W_OK):
+        raise UserError(
+            f"You may not write to the store {store.root}. Its owner can share it with a group of yours: "
+            f"`chgrp -R GROUP {store.root} && chmod -R g+rwX {store.root} && chmod g+s {store.root}`."
+        )
+    judgements = Judgements(workspace)
+    judgements.save()  # First, while a bare id still means the clip that the person saw.
+    migrate(store)
+    with Adoption(store, collected(workspace)) as adoption:
+        for part, tracked in TRACKED.items():
+            adoption.take((root or workspace.root) / tracked, part)
+    if judgements.unstored_verdicts():
+        judgements.save()
+    arrived = (root or workspace.root) / TRACKED["checkpoints"]
+    mark_used(
+        workspace, (name.partition(".")[0] for kind in ("models", "results") for name in names_in(arrived / kind))
+    )
+
+
+def _users(workspace: Workspace) -> Path:
+    return workspace.store.root / "used" / tag(workspace.settings.dataset.name)
+
+
+def mark_used(workspace: Workspace, keys: Iterable[str]) -> None:
+    """In a store that several projects share, notes the checkpoints and results that are this one's."""
+    if workspace.shares_store:
+        for key in set(keys) - set(names_in(_users(workspace))):
+            workspace.store.put(_users(workspace) / key, b"")
+
+
+def own_keys(workspace: Workspace) -> set[str] | None:
+    """None means all that the store has."""
+    return set(names_in(_users(workspace))) if workspace.shares_store else None
+
+
+def others_keys(workspace: Workspace) -> set[str]:
+    own = _users(workspace)
+    return {key for name in names_in(own.parent) if name != own.name for key in names_in(own.parent / name)}
+
+
+def _publishes(workspace: Workspace) -> Callable[[str], bool]:
+    """Whether a file or folder, given from the store's root, is this workspace's to share."""
+    keys = own_keys(workspace)
+    pool = workspace.published_pool()
+
+    def publishes(path: str) -> bool:
+        part, top, *rest = path.split("/")
+        if part == "checkpoints":
+            return keys is None or top == "revisions" or not rest or rest[0].partition(".")[0] in keys
+        if part == "synthetic" and is_pool(top) and len(rest) == 2 and not rest[1].startswith("verdicts-"):
+            is_shared = rest[1][:-4] in pool if rest[1].endswith(".mp4") else bool(pool)
+            return is_shared and workspace.owns(top)
+        return workspace.owns(top)
+
+    return publishes
+
+
+def _link_out(source: Path, target: Path, path: str, publishes: Callable[[str], bool]) -> None:
+    """Makes `target` hold exactly what is published of `source`. Adoption has kept whatever else is there."""
+    here = inodes(source) if path in TRACKED or publishes(path) else {}
+    there = inodes(target)
+    if here == there and not (path.count("/") == 2 and is_pool(path.split("/")[1])):
+        return
+    for name in here.keys() | there.keys():
+        inner = f"{path}/{name}"
+        if (source / name).is_dir() or (target / name).is_dir():
+            _link_out(source / name, target / name, inner, publishes)
+            if (target / name).is_dir() and not os.listdir(target / name):
+                (target / name).rmdir()
+            continue
+        wanted = name in here and is_ours(inner) and publishes(inner)
+        current = wanted and name in there and (here[name] == there[name] or looks_same(source / name, target / name))
+        if name in there and not current:
+            (target / name).unlink(missing_ok=True)
+        if wanted and not current:
+            target.mkdir(parents=True, exist_ok=True)
+            link(source / name, target / name)
 
 
 def link_out(workspace: Workspace) -> None:
-    """Fills the tracked folders from the store."""
+    """Fills the tracked folders from the store. Call `adopt` first."""
+    publishes = _publishes(workspace)
     for part, tracked in TRACKED.items():
         (workspace.root / tracked).mkdir(parents=True, exist_ok=True)
-        list(_mirror(workspace.store.root / part, workspace.root / tracked, replace=True))
+        _link_out(workspace.store.root / part, workspace.root / tracked, part, publishes)
 
 
 def publish(workspace: Workspace, *, whole: bool = False) -> None:
-    """Brings the tracked folders, ledger and card up to date. `whole` refuses to let DVC version only a part."""
+    """Brings the tracked folders, the views, the ledger and the card up to date.
+
+    `whole` refuses to let DVC version only a part of what was made, or a clip that is not as it was made.
+    """
     store = workspace.store
-    store.create()
     adopt(workspace)
-    for clip_dir in store.clip_dirs():
+    store.mark_format()
+    for clip_dir in clip_dirs(store):
         clip_dir.pack()
     link_out(workspace)
-    offer_profiles(workspace)
-    recorded = ledger.read(workspace)
-    here = ledger.held(store)
-    ledger.write(workspace, ledger.merged(recorded, here))
-    short = ledger.shortfall(recorded, here)
+    Judgements(workspace).show()
+    recorded = ledger.Ledger.read(workspace.root).only(lambda _: True)
+    here = ledger.held(store).only(workspace.owns)
+    (recorded | here).write(workspace.root)
+    short = recorded.shortfall(here)
     if not short:
-        update(workspace.root / "data" / "CARD.md", dataset_card(store, here["clips"]))
-    elif whole:
+        update(workspace.root / "data" / "CARD.md", dataset_card(store, here.clips))
+    if whole and short:
         raise UserError(bullets(f"{ledger.LEDGER} lists more than is here. {ledger.PULL}", short[:20]))
+    if whole and (changed := changed_clips(workspace)):
+        advice = "`gen2balance verify --repair` sets them aside, and `dvc pull` brings back any that were pushed."
+        raise UserError(
+            bullets(f"These clips are not as they were made, so nothing is versioned. {advice}", changed[:20])
+        )

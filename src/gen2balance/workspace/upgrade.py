@@ -1,6 +1,7 @@
-"""Brings a workspace's own files up to date, and keeps what the user wrote in them. The store is never touched."""
+"""Brings a workspace's own files up to date, and keeps what the user wrote in them."""
 
 import re
+import subprocess
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,8 +9,10 @@ from pathlib import Path
 from gen2balance import config
 from gen2balance.errors import UserError
 from gen2balance.files import read_text, replace
-from gen2balance.names import digest
+from gen2balance.names import digest, tag
 from gen2balance.workspace import params
+from gen2balance.workspace.folder import Workspace
+from gen2balance.workspace.ledger import LEDGER, Ledger
 
 VERSION = 2
 VERSION_FILE = "workflow/version"
@@ -38,8 +41,8 @@ def version(root: Path) -> int:
     return int(text)
 
 
-def require_current(root: Path) -> None:
-    if version(root) < VERSION:
+def require_current(workspace: Workspace) -> None:
+    if version(workspace.root) < VERSION and (workspace.root / "Snakefile").exists():
         raise UserError(ADVICE)
 
 
@@ -103,6 +106,37 @@ def _keep_fingerprints(root: Path, upgrade: Upgrade) -> None:
         upgrade.files["dvc.yaml"] = re.sub(pattern, r"\1, persist: true}", read_text(root / "dvc.yaml"))
 
 
+def _untrack_judgements(root: Path) -> None:
+    """Git and DVC take tracked files back to an earlier state. The store keeps these now."""
+    ignore = root / "data" / ".gitignore"
+    lines = read_text(ignore).splitlines() if ignore.exists() else []
+    replace(ignore, "\n".join([*lines, *(line for line in ("/profiles", "/verdicts.csv") if line not in lines)]) + "\n")
+    command = [
+        "git",
+        "rm",
+        "-r",
+        "--cached",
+        "--force",
+        "--quiet",
+        "--ignore-unmatch",
+        "data/profiles",
+        "data/verdicts.csv",
+    ]
+    subprocess.run(command, cwd=root, capture_output=True)
+
+
+def _drop_other_projects(workspace: Workspace, upgrade: Upgrade) -> None:
+    """Version 1 published all that a shared store held."""
+    ledger = Ledger.read(workspace.root)
+    prefix = f"{tag(workspace.settings.dataset.name)}."
+    others = sorted({name.partition("/")[0] for name in ledger.clips if not name.startswith(prefix)})
+    if workspace.shares_store and (workspace.root / LEDGER).exists():
+        ledger.only(lambda name: name.startswith(prefix)).write(workspace.root)
+        upgrade.notes += [
+            f"{name} is not of this data set, and is no longer published. The store keeps it." for name in others
+        ]
+
+
 def apply(root: Path) -> Upgrade:
     """Works everything out before it writes, and marks the new version last, so it can be run again after any fault."""
     upgrade = Upgrade()
@@ -118,6 +152,8 @@ def apply(root: Path) -> Upgrade:
     for name, text in upgrade.files.items():
         if text is None:
             (root / name).unlink()
+    _untrack_judgements(root)
+    _drop_other_projects(Workspace(root), upgrade)
     upgrade.files[VERSION_FILE] = f"{VERSION}\n"
     replace(root / VERSION_FILE, f"{VERSION}\n")
     return upgrade
