@@ -10,8 +10,8 @@ install: .venv/installed
 	.venv/bin/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
-# MARKS='' adds the tests that need real data, SLURM and Chromium: see .ci/run.
-MARKS ?= not data and not slurm and not browser
+# MARKS='' adds the slow tests, and those that need real data, SLURM and Chromium: see .ci/run.
+MARKS ?= not data and not slurm and not browser and not slow
 test: install
 	.venv/bin/pytest --numprocesses 2 -m '$(MARKS)'
 

@@ -3,6 +3,7 @@ seeds: [0]                            # Training seeds. Tables show the mean and
 tables: [table5]                      # What `dvc repro` and `dvc exp run` build.
 max_gpu_hours: 12000                  # A run that would generate for longer stops and shows its plan.
 executor: local                       # How DVC's stages run Snakemake: local or slurm.
+device: auto                          # With auto, a job that was given a GPU must use it.
 store: null                           # Where prompts, clips and checkpoints live. null means inside the git directory.
 
 dataset:

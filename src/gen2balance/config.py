@@ -206,6 +206,7 @@ class Settings(Section):
     )
     max_gpu_hours: Amount = doc(100, "A run that would generate for longer stops and shows its plan.")
     executor: Literal["local", "slurm"] = doc("local", "How DVC's stages run Snakemake: local or slurm.")
+    device: Literal["auto", "cpu"] = doc("auto", "With auto, a job that was given a GPU must use it.")
     store: str | None = doc(None, "Where prompts, clips and checkpoints live. null means inside the git directory.")
     dataset: Dataset = Dataset()
     prompts: Prompts = Prompts()
