@@ -171,21 +171,7 @@ class Team:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GEN2BALANCE_TEST_SEQUENCES", 2))))
 def test_no_sequence_loses_hides_or_misplaces_anything(lab, tmp_path, seed):
     team = Team(lab(), tmp_path, seed)
-    steps = [
-        "generate",
-        "raise_b",
-        "raise_b",
-        "train",
-        "train",
-        "reject",
-        "reject",
-        "rename",
-        "push",
-        "push",
-        "pull",
-        "kill",
-        "kill",
-    ]
+    steps = ["generate", "rename", "pull"] + 2 * ["raise_b", "train", "reject", "push", "kill"]
     for step in team.rng.sample(steps * 3, len(steps) * 3):
         clone = team.rng.choice(team.clones)
         print(clone.root.name, step)
