@@ -95,7 +95,7 @@ def test_a_cut_off_file_is_found_without_decoding(tmp_path, name, codec, kept):
 def test_reading_past_the_real_end_neither_hangs_nor_invents_frames(tmp_path, reader):
     path = encode(tmp_path / "a.mp4", numbered(431), "libx264", movflags="+faststart")
     code = (
-        "import os, sys; from gen2balance import video; video.READ_SECONDS = 5; file = video.scan(sys.argv[1]);"
+        "import os, sys; from gen2balance import video; video.opening.READ_SECONDS = 5; file = video.scan(sys.argv[1]);"
         "os.truncate(file.path, os.path.getsize(file.path) * 3 // 4); file.read([430], sys.argv[2])"
     )
     done = subprocess.run([sys.executable, "-c", code, path, reader], capture_output=True, text=True, timeout=60)
@@ -104,8 +104,8 @@ def test_reading_past_the_real_end_neither_hangs_nor_invents_frames(tmp_path, re
 
 def test_a_hung_reader_is_abandoned(videos, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(video, "READ_SECONDS", 0.05)
-    monkeypatch.setattr(video, "_scan", lambda path: release.wait())
+    monkeypatch.setattr(video.opening, "READ_SECONDS", 0.05)
+    monkeypatch.setattr(video.reading, "_scan", lambda path: release.wait())
     with pytest.raises(video.Unreadable, match="no answer"):
         video.scan(videos / "train/running/0.mp4")
     release.set()

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 import uuid
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from gen2balance.errors import UserError
+
+FRAME = re.compile(r"(.*?)(\d+)\.(?:jpe?g|png|bmp|webp)", re.IGNORECASE)
 
 
 def file_hash(path: Path | str, algorithm: str = "sha256") -> str:
@@ -118,3 +121,22 @@ def check_format(found: object, known: int, path: Path) -> None:
 def size_of(path: Path) -> int:
     """The bytes in a file, or in a folder's files."""
     return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file())
+
+
+def frame_files(folder: Path | str) -> list[str]:
+    """The names of a clip's frames, in order: a folder's one numbered series of pictures, less any optical flow."""
+    pictures = (FRAME.fullmatch(name) for name in names_in(Path(folder)))
+    frames = [match for match in pictures if match and not match[1].startswith(("flow", "x_", "y_"))]
+    if len({match[1] for match in frames}) > 1:
+        return []
+    return [match[0] for match in sorted(frames, key=lambda match: int(match[2]))]
+
+
+def native_path(text: str) -> str:
+    """A path as this locale's Python spells it. Names on disk are taken to be UTF-8 in every locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def path_text(path: str) -> str:
+    """The inverse of `native_path`."""
+    return os.fsencode(path).decode(errors="surrogateescape")

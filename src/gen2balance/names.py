@@ -1,9 +1,10 @@
-"""Names for things: hashes, seeds, and the spellings of a class."""
+"""Names for things: hashes, seeds, the spellings of a class, and the address of a segment."""
 
 import hashlib
 import json
 import re
 import unicodedata
+from typing import NamedTuple
 
 
 def digest(value: object, length: int = 16) -> str:
@@ -42,3 +43,20 @@ def clip_uid(folder: str, clip: str) -> str:
     if len(clip) == 16 and "-" not in clip:
         return clip
     return hashlib.sha256(f"{folder}/{clip}".encode()).hexdigest()[:16]
+
+
+class Span(NamedTuple):
+    """A part of a recording, in seconds from its first frame."""
+
+    start: float
+    end: float
+
+
+def address(path: str, span: Span | None) -> str:
+    """A clip's path. A segment's ends in a W3C media fragment, as in `talk.mp4#t=40.000,50.000`."""
+    return f"{path}#t={span.start:.3f},{span.end:.3f}" if span else path
+
+
+def parse_address(clip: str) -> tuple[str, Span | None]:
+    match = re.fullmatch(r"(.*)#t=(\d+(?:\.\d+)?),(\d+(?:\.\d+)?)", clip, re.DOTALL)
+    return (match[1], Span(float(match[2]), float(match[3]))) if match else (clip, None)

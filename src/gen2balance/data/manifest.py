@@ -11,16 +11,23 @@ from gen2balance.data import benchmarks
 from gen2balance.data.groups import groups
 from gen2balance.files import check_format, read_json, update
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Clip(NamedTuple):
     split: str
-    """train, test, full or pool."""
+    """How a run uses it: train, test (whatever is scored), full, pool or unused."""
     label: str
     path: str
     sha256: str
+    """Of its file. For a segment, or a file that is not shown as it is stored, it also covers how it is read."""
     problem: str = ""
+    source: str = ""
+    """Clips with one source stay on one side of every split."""
+    part: str = ""
+    """For a clip of dataset.train: train, validation, test, or the number of its fold."""
+    seconds: float = 0.0
+    """0 if it is one frame, or if format 1 recorded it."""
 
 
 @dataclass
@@ -63,4 +70,7 @@ class Manifest:
             return cls([])
         saved = read_json(path)
         check_format(saved.get("format"), FORMAT, path)
-        return cls([Clip(*clip) for clip in saved["clips"]], saved["origins"], saved["benchmark"], saved["reordered"])
+        clips = [Clip(*clip) for clip in saved["clips"]]
+        if saved["format"] == 1:
+            clips = [clip._replace(source=clip.sha256[:16] or clip.path) for clip in clips]
+        return cls(clips, saved["origins"], saved["benchmark"], saved["reordered"])

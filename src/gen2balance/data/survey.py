@@ -140,7 +140,10 @@ class _Surveyor:
                 "Set dataset.root to the folder where the list's paths start."
             )
         self.sources |= {(split, entry.path): entry.source for entry in entries}
-        return [Clip(split, e.label, e.path, *facts[path]) for e, path in zip(entries, paths, strict=True)]
+        return [
+            Clip(split, e.label, e.path, *facts[path], source=e.source or facts[path].sha256 or e.path)
+            for e, path in zip(entries, paths, strict=True)
+        ]
 
     def train_and_test(self) -> list[Clip]:
         dataset = self.dataset

@@ -40,7 +40,7 @@ def _name_of(function: Callable[..., object]) -> frozenset[str]:
 PLUMBING = _named(
     # These move data, and decide no number.
     *("errors", "files", "hub", "store", "clipdir", "jobs.base", "plugins", "hardware.cores", "hardware.prefetch_map"),
-    *("video._guarded", "video.MAX_BYTES", "video.MAX_PIXELS", "video.MAX_FRAMES", "video.Unreadable"),
+    *(f"video.opening.{name}" for name in ("guarded", "check_size", "MAX_BYTES", "MAX_FRAMES", "Unreadable")),
     *("training.loop.SAVE_SECONDS", "training.loop._title"),
     # What these give is in the key as a value.
     *("config", "strict", "workspace.judgements"),
@@ -57,7 +57,7 @@ _EMBED = _named("scoring.embeddings.Embeddings.clips")
 _SCORE = _named("jobs.score.Score.run", "planning.clipsets.ClipSets.real", "planning.clipsets.ClipSets.generated")
 _QUESTIONS = _named(*(f"jobs.score.{name}" for name in ("Quality", "Entropies", "Distance", "Leaks")))
 _TOKEN_CACHE = _named("features.sources.Cached", "features.cache.TokenCache", "features.token_sampler.TokenSampler")
-_DECORD = _named("video._decord_frames")
+_DECORD = _named("video.reading._decord_frames", "video.reading._suits_decord")
 
 
 def _unless(taken: object, branch: frozenset[str]) -> frozenset[str]:

@@ -1,0 +1,73 @@
+"""Opens a video file within limits, and turns any failure of a decoder into one error."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import av
+
+from gen2balance.errors import UserError
+
+T = TypeVar("T")
+
+MAX_BYTES = 50 * 10**9
+MAX_PIXELS = 8192 * 4320
+MAX_FRAMES = 2_000_000
+READ_SECONDS = 300.0
+# Playlists and concat scripts would make FFmpeg open other files or the network.
+FORMATS = (
+    "mov,matroska,avi,gif,mpeg,mpegts,mpegvideo,flv,asf,ogg,mxf,m4v,h264,hevc,yuv4mpegpipe,dv,dhav,rm,ivf,nut,wtv,mjpeg"
+)
+
+
+class Unreadable(UserError):
+    def __init__(self, path: Path | str, reason: str) -> None:
+        super().__init__(f"{path}: {reason}")
+        self.reason = reason
+
+
+def guarded(path: Path | str, work: Callable[[], T]) -> T:
+    """Runs a decoder in a thread that can be abandoned, since a hung decoder cannot be interrupted."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        return future.result(READ_SECONDS)
+    except TimeoutError:
+        raise Unreadable(path, f"the reader gave no answer in {READ_SECONDS:.0f} s") from None
+    except FileNotFoundError:
+        raise Unreadable(path, "the file is missing") from None
+    except (av.FFmpegError, OSError) as error:
+        raise Unreadable(path, f"not a readable video ({error.strerror or error})") from None
+
+
+def check_size(path: Path | str, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Unreadable(path, f"{width} x {height} is over the limit of 8192 x 4320 pixels")
+
+
+@contextmanager
+def opened(path: Path | str) -> Iterator[tuple[Any, Any]]:
+    """The container and its video stream."""
+    if os.stat(path).st_size > MAX_BYTES:
+        raise Unreadable(path, f"over the limit of {MAX_BYTES // 10**9} GB a file")
+    options = {"format_whitelist": FORMATS}
+    with av.open(f"file:{os.path.abspath(path)}", container_options=options, metadata_errors="ignore") as container:
+        stream: Any = container.streams.best("video")
+        if stream is None or stream.codec_context is None:
+            raise Unreadable(path, "it has no video that FFmpeg can decode")
+        if stream.disposition & av.stream.Disposition.attached_pic:
+            raise Unreadable(path, "it has a cover picture, and no video")
+        check_size(path, stream.width, stream.height)
+        stream.codec_context.thread_count = 1
+        yield container, stream
