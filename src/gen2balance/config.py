@@ -32,14 +32,18 @@ class Dataset(Section):
     name: str = doc("videos", "Names the collections of generated clips. A new name starts them afresh.")
     benchmark: Literal["none", "k100-lt", "ucf-lt", "rareact"] = doc("none", "Takes its classes, counts and groups.")
     train: str | None = doc(None, "A folder with a subfolder for each class, or a list file.")
-    test: str | None = doc(None, "The same. null holds a fifth of the training videos out.")
+    test: str | None = doc(None, "The same. null takes train's own test part, or holds a fifth of it out.")
     full: str | None = doc(None, "The training set before it was cut to a long tail, for the ce-full row.")
     root: str | None = doc(None, "Where a list's paths start. null means the list's own folder.")
     classes: str | None = doc(None, "Names for numeric labels, if they do not lie beside the list.")
+    label_column: str | None = doc(None, "The list's column of classes, if it has another title or several.")
     skip_unreadable: bool = doc(False, "Leave out unreadable and missing videos instead of stopping.")
     ratio: Annotated[float, Field(ge=1)] | None = doc(None, "Cut to a long tail with this largest/smallest ratio.")
     popularity: str | None = doc(None, "Captions or a class,count table: the least mentioned classes become rare.")
-    validation: Annotated[float, Field(ge=0, lt=1)] = doc(0.0, "Score on this share of train, never on test.")
+    validation: Annotated[float, Field(ge=0, lt=1)] = doc(0.0, "Score on val clips, or this share of train.")
+    folds: Annotated[int, Field(ge=2, le=20)] | None = doc(None, "Score on every clip of train, in this many folds.")
+    final_fit: bool = doc(False, "Train each row's model again on the scored clips too, for predict and export.")
+    look_alikes: bool = doc(True, "Keep clips of no known source on one side of a split if they look alike.")
     seed: Whole = doc(0, "Seeds the splits above.")
 
 
@@ -62,7 +66,7 @@ class Generator(Section):
     model: str = doc(WAN, "A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.")
     preset: Preset = doc("paper", "paper or fast.")
     offload: Literal["none", "blocks"] = doc("none", "blocks streams the model from main memory, for a small GPU.")
-    pool: str | None = doc(None, "A folder of class folders, for the pool backend.")
+    pool: str | None = doc(None, "A folder of class folders or a list file, for the pool backend.")
     publish_pool: bool = doc(False, "Whether the pool's videos are versioned and pushed, like generated clips.")
     label: str = doc("", "A new label starts new clips from the same prompts.")
     seed: Whole = doc(0, "Mixed into the seed of each clip not yet made.")
@@ -227,6 +231,8 @@ class Settings(Section):
     def _consistent(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice")
+        if self.dataset.folds and self.dataset.validation:
+            raise ValueError("dataset.folds and dataset.validation are two ways to score: set only one")
         if self.cache.min_views > self.cache.max_views:
             raise ValueError("cache.min_views cannot exceed cache.max_views")
         return self

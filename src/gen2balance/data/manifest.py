@@ -1,15 +1,18 @@
 """The tracked description of the real clips. Every count and key comes from it."""
 
 import json
+import os
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from gen2balance.data import benchmarks
+from gen2balance.data.entries import TRAIN
 from gen2balance.data.groups import groups
-from gen2balance.files import check_format, read_json, update
+from gen2balance.data.public import public_id
+from gen2balance.files import check_format, native_path, path_text, read_json, update
 
 FORMAT = 2
 
@@ -35,7 +38,7 @@ class Manifest:
     clips: list[Clip]
     """Sorted by split, class and hash, so that neither a list's order nor a file's name matters."""
     origins: dict[str, str] = field(default_factory=dict)
-    """For each split, a hash of the settings that it was read with."""
+    """Hashes of the settings and the list that each split was read with, and of those that drew the parts."""
     benchmark: str = "none"
     reordered: bool = False
 
@@ -44,6 +47,30 @@ class Manifest:
 
     def split(self, name: str) -> list[Clip]:
         return [clip for clip in self.clips if clip.split == name and not clip.problem]
+
+    @cached_property
+    def folds(self) -> list[str]:
+        """Their names, if there are any. The test split is one of them, and the train split holds the others."""
+        return sorted({clip.part for clip in self.clips if clip.part.isdecimal()}, key=int)
+
+    @cached_property
+    def scored(self) -> list[Clip]:
+        """The test clips, or those of every fold."""
+        return self.split("test") + [clip for clip in self.split("train") if clip.part.isdecimal()]
+
+    @cached_property
+    def barred(self) -> set[str]:
+        """The ids of the clips of the pool or the full set that share a source with the fold that is tested."""
+        tested = {clip.source for clip in self.split("test")} if self.folds else set()
+        return {clip.sha256[:16] for clip in self.split("pool") + self.split("full") if clip.source in tested}
+
+    def testing(self, fold: str) -> "Manifest":
+        """The same clips, with that fold as the test split."""
+        clips = [
+            clip._replace(split="test" if clip.part == fold else "train") if clip.part.isdecimal() else clip
+            for clip in self.clips
+        ]
+        return replace(self, clips=clips)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -72,5 +99,32 @@ class Manifest:
         check_format(saved.get("format"), FORMAT, path)
         clips = [Clip(*clip) for clip in saved["clips"]]
         if saved["format"] == 1:
-            clips = [clip._replace(source=clip.sha256[:16] or clip.path) for clip in clips]
+            clips = [clip._replace(source=public_id(clip.path) or clip.sha256[:16] or clip.path) for clip in clips]
         return cls(clips, saved["origins"], saved["benchmark"], saved["reordered"])
+
+
+@dataclass
+class Survey:
+    """The manifest, where its videos are on this machine, and what the user should know of them."""
+
+    manifest: Manifest
+    roots: dict[str, Path] = field(default_factory=dict)
+    """Where each split's paths start."""
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict)
+    """Splits whose videos are not on this machine, and what to say to a job that needs them."""
+
+    def path(self, clip: Clip) -> str:
+        """What `video.scan` takes."""
+        return os.path.join(self.roots.get(clip.split, ""), native_path(clip.path))
+
+    def for_final_fit(self) -> Manifest:
+        """With every validation and test clip among the training clips. What a long tail left out stays out."""
+        clips = [
+            clip._replace(split="train", path=path_text(self.path(clip)))
+            if clip.split == "test" or (clip.split == "unused" and clip.part != TRAIN)
+            else clip
+            for clip in self.manifest.clips
+        ]
+        return replace(self.manifest, clips=clips)

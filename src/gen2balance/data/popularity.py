@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 
-from gen2balance.data.listing import SEPARATORS
+from gen2balance.data.sheets import SEPARATORS
 from gen2balance.errors import UserError
 from gen2balance.files import open_text
 from gen2balance.names import identity, phrase

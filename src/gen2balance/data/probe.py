@@ -2,39 +2,51 @@
 
 import json
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gen2balance.files import file_hash, replace
+from gen2balance.data.sources import colours
+from gen2balance.files import file_hash, frame_files, replace
+from gen2balance.names import digest
 
 MISSING = "the file is missing"
 
 
 class Facts(NamedTuple):
     sha256: str = ""
+    """Of the content. A file that format 1 showed wrongly gets a new one, so nothing made from it then is used."""
     problem: str = ""
+    seconds: float = 0.0
+    colours: str = ""
+    """Those of the first frame."""
+    damaged: tuple[float, float] | None = None
+    """The seconds between which packets do not decode."""
+
+
+def _signature(path: str) -> str:
+    """Changes when the file does. Of a folder's frames, only the first and the last are looked at."""
+    statuses = [os.stat(path)]
+    if stat.S_ISDIR(statuses[0].st_mode):
+        frames = frame_files(path)
+        statuses += [os.stat(os.path.join(path, name)) for name in frames[:1] + frames[-1:]]
+    return " ".join(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" for status in statuses)
 
 
 class Prober:
-    def __init__(self, memory: Path, readable: Iterable[str] = ()) -> None:
-        """`readable` holds the hashes of videos that are known to be sound."""
+    def __init__(self, memory: Path) -> None:
         self.memory = memory
-        self.readable = set(readable)
-        self.known: dict[str, list[str]] = {}
+        self.known: dict[str, list[Any]] = {}
+        """By path: its signature, and then its hash alone or all its facts."""
         self.facts: dict[str, Facts] = {}
         with suppress(OSError, ValueError):
             self.known = json.loads(memory.read_bytes())
 
-    @staticmethod
-    def _signature(path: str) -> str:
-        status = os.stat(path)
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
     def hash(self, path: str) -> str:
         """The hash of any file, such as a model's weights."""
-        if self.known.get(path, [""])[0] != (signature := self._signature(path)):
+        if self.known.get(path, [""])[0] != (signature := _signature(path)):
             self.known[path] = [signature, file_hash(path)]
             self._save()
         return self.known[path][1]
@@ -43,14 +55,16 @@ class Prober:
         new = []
         for path in set(paths) - self.facts.keys():
             try:
-                known = self.known.get(path, [""])
-                if known[0] == self._signature(path):
-                    self.facts[path] = Facts(known[1])
+                signature, *facts = self.known.get(path, [""])
+                if signature == _signature(path) and len(facts) == len(Facts._fields):
+                    self.facts[path] = Facts(*facts)
                 else:
                     new.append(path)
             except OSError as error:
                 missing = isinstance(error, FileNotFoundError | NotADirectoryError)
                 self.facts[path] = Facts(problem=MISSING if missing else str(error.strerror))
+            except ValueError:  # A null byte.
+                self.facts[path] = Facts(problem=MISSING)
         if new:
             from tqdm import tqdm
 
@@ -67,18 +81,21 @@ class Prober:
         from gen2balance import video
 
         try:
-            signature = self._signature(path)
-            if not os.path.isfile(path):
+            signature = _signature(path)
+            if not (os.path.isfile(path) or os.path.isdir(path)):
                 return Facts(problem="it is not a file")
-            sha256 = file_hash(path) if os.path.getsize(path) <= video.MAX_BYTES else ""
-            if sha256 not in self.readable:
-                video.scan(path).read([0], side=16)
+            seen = video.inspect(path)
+            if os.path.isdir(path):
+                sha256 = digest([file_hash(os.path.join(path, name)) for name in frame_files(path)], 64)
+            else:
+                sha256 = file_hash(path) if seen.is_plain else digest([file_hash(path), "as shown"], 64)
         except video.Unreadable as error:
             return Facts(problem=error.reason)
         except OSError as error:
             return Facts(problem=str(error.strerror))
-        self.known[path] = [signature, sha256]
-        return Facts(sha256)
+        facts = Facts(sha256, "", round(seen.seconds, 4), colours(seen.thumbnail), seen.damaged)
+        self.known[path] = [signature, *facts]
+        return facts
 
     def _save(self) -> None:
         replace(self.memory, json.dumps(dict(self.known)))

@@ -154,7 +154,7 @@ class Selector:
 
     def _collection(self, settings: Settings) -> Collection:
         if settings.generator.backend == POOL and not settings.generator.pool:
-            raise UserError("generator.backend is pool, so set generator.pool to a folder of class folders.")
+            raise UserError("generator.backend is pool, so set generator.pool to class folders or a list file.")
         name = collection(settings.dataset.name, settings.prompts, settings.generator)
         if settings.generator.backend != POOL:
             self._check_distinct(settings)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Frames = NDArray[np.uint8]
-Light = NDArray[np.float32]
+Light = NDArray[np.floating]
 
 PQ = 16
 HLG = 18

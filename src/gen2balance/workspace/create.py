@@ -10,7 +10,7 @@ from typing import Any
 
 from gen2balance.config import Settings
 from gen2balance.errors import UserError
-from gen2balance.files import parse_yaml
+from gen2balance.files import native_path, parse_yaml, path_text
 from gen2balance.names import tag
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.params import render
@@ -42,7 +42,7 @@ def template() -> Path:
 def settings_for(folder: Path, preset: str | None, assignments: Sequence[str]) -> Settings:
     """Paths in `assignments` are as the shell means them: relative to where the command was typed."""
     overrides: dict[str, Any] = {}
-    for assignment in assignments:
+    for assignment in map(path_text, assignments):
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, not `{assignment}`.")
@@ -51,13 +51,13 @@ def settings_for(folder: Path, preset: str | None, assignments: Sequence[str]) -
         elif (
             key in _PATHS
             and not text.startswith(("/", "~"))
-            and (key == "store" or glob.glob(text) or os.path.exists(text))
+            and (key == "store" or glob.glob(native_path(text)) or os.path.exists(native_path(text)))
         ):
-            path = Path(os.path.abspath(text))
-            overrides[key] = f"./{path.relative_to(folder)}" if path.is_relative_to(folder) else str(path)
+            path = Path(os.path.abspath(native_path(text)))
+            overrides[key] = path_text(f"./{path.relative_to(folder)}" if path.is_relative_to(folder) else str(path))
         else:
             overrides[key] = text
-    base = Settings().changed({"dataset.name": tag(folder.name)}).changed(PRESETS[preset] if preset else {})
+    base = Settings().changed({"dataset.name": tag(path_text(folder.name))}).changed(PRESETS[preset] if preset else {})
     return base.changed(overrides)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from gen2balance import config, hub, plugins
 from gen2balance.config import Settings
-from gen2balance.data.manifest import Manifest
+from gen2balance.data.manifest import Manifest, Survey
 from gen2balance.data.probe import Prober
-from gen2balance.data.survey import Survey, survey
+from gen2balance.data.survey import survey
 from gen2balance.errors import UserError, bullets
+from gen2balance.files import native_path
 from gen2balance.names import digest, tag
 from gen2balance.plugins import Plugin
 from gen2balance.prompts.registry import WRITERS
@@ -48,7 +49,7 @@ class Workspace:
         return cls(next((folder for folder in (path, *path.parents) if (folder / "params.yaml").is_file()), path))
 
     def path(self, setting: str) -> Path:
-        return self.home / Path(setting).expanduser()
+        return self.home / Path(native_path(setting)).expanduser()
 
     @cached_property
     def settings(self) -> Settings:
@@ -126,9 +127,7 @@ class Workspace:
 
     @cached_property
     def prober(self) -> Prober:
-        return Prober(
-            self.store.cache / "files.json", (clip.sha256 for clip in self.saved_manifest.clips if not clip.problem)
-        )
+        return Prober(self.store.cache / "files.json")
 
     @cached_property
     def survey(self) -> Survey:

@@ -1,0 +1,119 @@
+"""Which clips come from one source video, and so must stay on one side of every split."""
+
+import base64
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from gen2balance.data.entries import TEST, TRAIN, Entry, by_class, some
+
+if TYPE_CHECKING:
+    from gen2balance.video import Frames
+
+LEVELS = 6
+ALIKE = 0.9
+"""The cosine of two first frames' square-rooted colour histograms, above which two clips of a class look alike."""
+LARGEST_GROUP = 0.8
+"""If more of a class than this looks alike, as with a fixed camera, its look says nothing of its sources."""
+BLOCK = 256
+HASH = re.compile("[0-9a-f]{16}")
+
+
+def colours(frame: "Frames") -> str:
+    """The square root of a picture's 6 x 6 x 6 colour histogram, a byte to a bin."""
+    import numpy as np
+
+    bins = (frame.reshape(-1, 3).astype(np.int64) * LEVELS // 256) @ [LEVELS**2, LEVELS, 1]
+    shares = np.bincount(bins, minlength=LEVELS**3) / len(bins)
+    return base64.b64encode((255 * np.sqrt(shares)).round().astype(np.uint8).tobytes()).decode()
+
+
+def _look_alikes(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """The sets that chains of likeness join."""
+    import numpy as np
+
+    data = b"".join(base64.b64decode(entry.colours) for entry in entries)
+    vectors = np.frombuffer(data, np.uint8).reshape(len(entries), -1).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    groups = np.arange(len(entries))
+    for start in range(0, len(entries), BLOCK):
+        for alike in vectors[start : start + BLOCK] @ vectors.T > ALIKE:
+            linked = groups[alike]
+            if (linked != linked[0]).any():
+                groups[np.isin(groups, linked)] = linked[0]
+    found: dict[int, list[Entry]] = {}
+    for group, entry in zip(groups.tolist(), entries, strict=True):
+        found.setdefault(group, []).append(entry)
+    return list(found.values())
+
+
+class _Unions:
+    """Sets of marks. Each goes by its least mark, a source before a hash, whatever the order of joining."""
+
+    def __init__(self) -> None:
+        self.parents: dict[str, str] = {}
+
+    def name(self, mark: str) -> str:
+        root = mark
+        while root in self.parents:
+            root = self.parents[root]
+        while mark != root:
+            self.parents[mark], mark = root, self.parents[mark]
+        return root
+
+    def join(self, marks: Iterable[str]) -> None:
+        least, *others = sorted(set(map(self.name, marks)), key=lambda mark: (bool(HASH.fullmatch(mark)), mark))
+        self.parents |= dict.fromkeys(others, least)
+
+
+def _marks(entry: Entry) -> list[str]:
+    return entry.marks or [entry.address]
+
+
+def grouped(
+    entries: list[Entry],
+    *,
+    by_look: bool,
+    earlier: Callable[[Entry], str | None] = lambda entry: None,
+    notes: list[str] | None = None,
+) -> list[Entry]:
+    """Gives each entry its `group`. Only clips of no known source are joined by their look.
+
+    `earlier` gives the part that an earlier split put a clip in. A look never joins two parts, since no clip may move.
+    """
+    unions = _Unions()
+    for entry in entries:
+        unions.join(_marks(entry))
+    all_alike = []
+    kept_apart = 0
+    unknown = [entry for entry in entries if by_look and entry.colours and not entry.source]
+    for name, members in sorted(by_class(unknown).items()):
+        for alike in _look_alikes(members):
+            if len(alike) > LARGEST_GROUP * len(members):
+                all_alike += [name] if len({entry.sha256 for entry in alike}) > 1 else []
+                continue
+            sides = Counter(filter(None, map(earlier, alike)))
+            side_of_new = TRAIN if TRAIN in sides or not sides else min(sides)
+            kept_apart += sides.total() - sides[side_of_new]
+            for side in {side_of_new, *sides}:
+                unions.join(entry.sha256[:16] for entry in alike if (earlier(entry) or side_of_new) == side)
+    if notes is not None and all_alike:
+        notes.append(
+            f"Nearly all the clips of {some(all_alike)} look alike, so they are split as if each were its own video. "
+            "If some are cut from one video, the scores will be too high: name it in a list's `source` column."
+        )
+    if notes is not None and kept_apart:
+        notes.append(
+            f"{kept_apart:,} held-out clips look like clips that are trained on, but stay where an earlier split put "
+            "them. To split afresh, delete data/manifest.json."
+        )
+    return [entry._replace(group=unions.name(_marks(entry)[0])) for entry in entries]
+
+
+def grouped_with(entries: list[Entry], real: list[Entry], *, by_look: bool) -> list[Entry]:
+    """A pool's entries, each in the group of a real clip that it is joined to: a test clip's, if there is one."""
+    joined = grouped(real + entries, by_look=by_look)
+    pairs = sorted(zip(real, joined, strict=False), key=lambda pair: (pair[0].part == TEST, pair[0].part != TRAIN))
+    names = {together.group: alone.group for alone, together in pairs}
+    return [entry._replace(group=names.get(entry.group, entry.group)) for entry in joined[len(real) :]]
