@@ -11,41 +11,60 @@ from gen2balance.data.entries import TEST, TRAIN, Entry, by_class, some
 if TYPE_CHECKING:
     from gen2balance.video import Frames
 
-LEVELS = 6
-ALIKE = 0.9
-"""The cosine of two first frames' square-rooted colour histograms, above which two clips of a class look alike."""
-LARGEST_GROUP = 0.8
-"""If more of a class than this looks alike, as with a fixed camera, its look says nothing of its sources."""
+ALIKE = (0.75, 0.85, 0.95)
+"""Two clips of a class look alike if the cosine of their `colours` is above the first of these.
+
+Chance likenesses chain a large class into one set, which is then taken apart again at the next.
+"""
 BLOCK = 256
 HASH = re.compile("[0-9a-f]{16}")
 
 
 def colours(frame: "Frames") -> str:
-    """The square root of a picture's 6 x 6 x 6 colour histogram, a byte to a bin."""
+    """The square root of a picture's histogram over 4 levels of luma and 8 of each chroma, a byte to a bin.
+
+    The chroma bins are narrow, since the tint of a camera and its light outlasts a change of view.
+    """
     import numpy as np
 
-    bins = (frame.reshape(-1, 3).astype(np.int64) * LEVELS // 256) @ [LEVELS**2, LEVELS, 1]
-    shares = np.bincount(bins, minlength=LEVELS**3) / len(bins)
+    red, green, blue = frame.reshape(-1, 3).astype(np.int64).T
+    luma = (299 * red + 587 * green + 114 * blue) // 1000
+    cb = (564 * (blue - luma) // 8000 + 4).clip(0, 7)
+    cr = (713 * (red - luma) // 8000 + 4).clip(0, 7)
+    shares = np.bincount(luma // 64 * 64 + cb * 8 + cr, minlength=256) / len(luma)
     return base64.b64encode((255 * np.sqrt(shares)).round().astype(np.uint8).tobytes()).decode()
 
 
-def _look_alikes(entries: Sequence[Entry]) -> list[list[Entry]]:
+def _chained(entries: Sequence[Entry], cosine: float) -> list[list[Entry]]:
     """The sets that chains of likeness join."""
     import numpy as np
 
     data = b"".join(base64.b64decode(entry.colours) for entry in entries)
     vectors = np.frombuffer(data, np.uint8).reshape(len(entries), -1).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    groups = np.arange(len(entries))
-    for start in range(0, len(entries), BLOCK):
-        for alike in vectors[start : start + BLOCK] @ vectors.T > ALIKE:
-            linked = groups[alike]
-            if (linked != linked[0]).any():
-                groups[np.isin(groups, linked)] = linked[0]
-    found: dict[int, list[Entry]] = {}
-    for group, entry in zip(groups.tolist(), entries, strict=True):
-        found.setdefault(group, []).append(entry)
-    return list(found.values())
+    waiting = np.arange(len(entries))
+    found = []
+    while len(waiting):
+        members = [int(waiting[0])]
+        waiting = waiting[1:]
+        compared = 0
+        while compared < len(members) and len(waiting):
+            block = members[compared : compared + BLOCK]
+            compared += len(block)
+            is_alike = (vectors[block] @ vectors.T > cosine).any(0)[waiting]
+            members += waiting[is_alike].tolist()
+            waiting = waiting[~is_alike]
+        found.append([entries[member] for member in members])
+    return found
+
+
+def _look_alikes(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """The sets of a class's clips that look alike. One may still be too large to say anything of sources."""
+    largest = min(0.8 * len(entries), max(30, 0.4 * len(entries)))
+    sets = _chained(entries, ALIKE[0])
+    for cosine in ALIKE[1:]:
+        sets = [part for alike in sets for part in (_chained(alike, cosine) if len(alike) > largest else [alike])]
+    return sets
 
 
 class _Unions:
@@ -90,7 +109,7 @@ def grouped(
     unknown = [entry for entry in entries if by_look and entry.colours and not entry.source]
     for name, members in sorted(by_class(unknown).items()):
         for alike in _look_alikes(members):
-            if len(alike) > LARGEST_GROUP * len(members):
+            if len(alike) > 0.8 * len(members):  # As with a fixed camera. No fifth could be held out.
                 all_alike += [name] if len({entry.sha256 for entry in alike}) > 1 else []
                 continue
             sides = Counter(filter(None, map(earlier, alike)))
