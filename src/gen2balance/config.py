@@ -12,6 +12,8 @@ from gen2balance.files import read_yaml
 from gen2balance.strict import Section, doc
 
 MAX_B = 100_000
+CLOCK = 30
+"""Frames a second that `video.stride` counts in, when sampling by time."""
 WAN = "Wan-AI/Wan2.1-T2V-14B-Diffusers"
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
@@ -92,6 +94,10 @@ class Video(Section):
     reader: Literal["pyav", "decord"] = doc("pyav", "pyav or decord.")
     sampling: Literal["time", "stride"] = doc("time", "time counts the stride at 30 fps; stride, in a file's frames.")
     stride: Count = doc(4, "Distance between the frames of a view.")
+
+    def is_short(self, seconds: float, view_frames: int) -> bool:
+        """Whether a clip is slowed to fill a view, which it is if it lacks over a tenth of a second."""
+        return self.sampling == "time" and seconds < view_frames * self.stride / CLOCK - 0.11
 
 
 class Augment(Section):

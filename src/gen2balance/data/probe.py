@@ -17,13 +17,17 @@ MISSING = "the file is missing"
 
 class Facts(NamedTuple):
     sha256: str = ""
-    """Of the content. A file that format 1 showed wrongly gets a new one, so nothing made from it then is used."""
     problem: str = ""
     seconds: float = 0.0
     colours: str = ""
     """Those of the first frame."""
     damaged: tuple[float, float] | None = None
     """The seconds between which packets do not decode."""
+
+
+def as_shown(sha256: str) -> str:
+    """The hash of a file that is not shown as it is stored. Nothing that format 1 made from it is then used."""
+    return digest([sha256, "as shown"], 64)
 
 
 def _signature(path: str) -> str:
@@ -88,7 +92,7 @@ class Prober:
             if os.path.isdir(path):
                 sha256 = digest([file_hash(os.path.join(path, name)) for name in frame_files(path)], 64)
             else:
-                sha256 = file_hash(path) if seen.is_plain else digest([file_hash(path), "as shown"], 64)
+                sha256 = file_hash(path) if seen.is_plain else as_shown(file_hash(path))
         except video.Unreadable as error:
             return Facts(problem=error.reason)
         except OSError as error:

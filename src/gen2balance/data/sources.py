@@ -51,7 +51,7 @@ def _chained(entries: Sequence[Entry], cosine: float) -> list[list[Entry]]:
         while compared < len(members) and len(waiting):
             block = members[compared : compared + BLOCK]
             compared += len(block)
-            is_alike = (vectors[block] @ vectors.T > cosine).any(0)[waiting]
+            is_alike = (vectors[block] @ vectors.T).max(0)[waiting] > cosine
             members += waiting[is_alike].tolist()
             waiting = waiting[~is_alike]
         found.append([entries[member] for member in members])

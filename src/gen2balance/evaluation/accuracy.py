@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 GROUPS = ("few", "tail", "head")
+SKEW_SHIFT = (2 * 1.96**2 + 1) / 6
+"""How far a 95% interval moves for a skewed sum, by its Edgeworth expansion, in third over second moments."""
 
 
 def per_class(labels: Sequence[str], right: Sequence[float]) -> dict[str, float]:
@@ -29,30 +31,46 @@ def by_group(accuracy: Mapping[str, float], groups: Mapping[str, str]) -> dict[s
 
 
 def paired_interval(
-    labels: Sequence[str], differences: Sequence[Sequence[float]], draws: int = 2000
+    labels: Sequence[str], differences: Sequence[Sequence[float]], sources: Sequence[str] | None = None
 ) -> tuple[float, float]:
-    """A 95% bootstrap interval on a difference in class-average accuracy, from (seeds, clips) of right minus right.
+    """A 95% interval on a difference in class-average accuracy, from (seeds, clips) of right minus right.
 
-    It resamples the seeds, and the clips within each class, and keeps each pair together.
+    The units that vary are whole sources, and seeds. The variance is that of resampling them, in closed form: the
+    cluster-robust estimate with the small-sample correction of Bell and McCaffrey (2002), and Student's t with
+    Satterthwaite's degrees of freedom. A bootstrap within classes would find no variance in a class of one clip.
     """
     import numpy as np
     from scipy import stats
 
     gaps = np.asarray(differences, dtype=float)
-    names = np.array(list(labels))
-    samples = [np.arange(len(gaps)), *(np.flatnonzero(names == name) for name in np.unique(names))]
-    varied = [sample for sample in samples if len(sample) > 1]  # scipy refuses a sample of one.
+    classes = np.unique(list(labels), return_inverse=True)[1]
+    units = np.unique(list(sources or range(len(labels))), return_inverse=True)[1]
+    class_sizes = np.bincount(classes)
+    weights = 1 / (len(class_sizes) * class_sizes[classes])
+    clip_gaps = gaps.mean(0)
+    estimate = weights @ clip_gaps
 
-    def mean_gap(*drawn: np.ndarray, axis: int) -> np.ndarray:
-        redrawn = iter(drawn)
-        seeds, *classes = (next(redrawn) if len(sample) > 1 else sample for sample in samples)
-        means = (gaps[seeds[..., :, None], clips[..., None, :]].mean((-2, -1)) for clips in classes)
-        return np.broadcast_to(100 * sum(means) / len(classes), drawn[0].shape[:-1])
+    # A class with one source has no spread of its own, so its distance from the other classes stands in.
+    _, cells, cell_sizes = np.unique(classes * len(labels) + units, return_inverse=True, return_counts=True)
+    share_of_class = cell_sizes[cells] / class_sizes[classes]
+    is_alone = share_of_class == 1
+    centres = np.where(is_alone, estimate, (np.bincount(classes, clip_gaps) / class_sizes)[classes])
+    leverages = np.where(is_alone, 1 / max(2, len(class_sizes)), share_of_class)
+    residuals = np.bincount(units, weights * (clip_gaps - centres) / np.sqrt(1 - leverages))
 
-    if not varied:
-        return 100 * float(gaps.mean()), 100 * float(gaps.mean())
-    found = stats.bootstrap(varied, mean_gap, n_resamples=draws, batch=200, method="percentile", rng=0)
-    return float(found.confidence_interval.low), float(found.confidence_interval.high)
+    # Two rows may by chance agree on nearly every clip. As in Agresti and Min (2005), one disagreement is added.
+    unit_weights = np.bincount(units, weights)
+    one_disagreement = unit_weights @ unit_weights
+    by_source = residuals @ residuals + one_disagreement**2
+    source_freedom = max(1, (unit_weights**2).sum() ** 2 / (unit_weights**4).sum() - 1)
+
+    seed_freedom = max(1, len(gaps) - 1)
+    by_seed = ((gaps @ weights - estimate) ** 2).sum() / seed_freedom / len(gaps)
+    variance = by_source + by_seed
+    freedom = variance**2 / (by_source**2 / source_freedom + by_seed**2 / seed_freedom)
+    margin = max(stats.t.ppf(0.975, freedom) * np.sqrt(variance), 3 * one_disagreement)  # The rule of three.
+    centre = estimate + SKEW_SHIFT * (residuals**3).sum() / variance
+    return 100 * max(-1.0, float(centre - margin)), 100 * min(1.0, float(centre + margin))
 
 
 def wilson(hits: int, trials: int) -> tuple[float, float]:

@@ -3,18 +3,23 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gen2balance.config import Video
+from gen2balance.config import CLOCK, Video
 
 Indices = NDArray[np.int64]
-CLOCK = 30
-"""Frames a second that `video.stride` counts in, when sampling by time."""
 
 
-def timeline(times: NDArray[np.float64], video: Video) -> Indices:
-    """The file's frame at each tick of the clock. Without it, motion at 16 fps would look 1.9 times too fast."""
+def timeline(times: NDArray[np.float64], video: Video, view_frames: int = 0) -> Indices:
+    """The file's frame at each tick of the clock. Without it, motion at 16 fps would look 1.9 times too fast.
+
+    A clip that is shorter than a view of `view_frames` is slowed to fill one, except under the paper's fixed stride.
+    """
     if video.sampling == "stride" or len(times) == 1:
         return np.arange(len(times))
-    ticks = np.arange(max(1, round(times[-1] * len(times) / (len(times) - 1) * CLOCK))) / CLOCK
+    seconds = times[-1] * len(times) / (len(times) - 1)
+    ticks = np.arange(max(1, round(seconds * CLOCK))) / CLOCK
+    if video.is_short(seconds, view_frames):
+        view_ticks = view_frames * video.stride
+        ticks = np.arange(view_ticks) * (seconds / view_ticks)
     return np.searchsorted((times[1:] + times[:-1]) / 2, ticks)
 
 

@@ -63,13 +63,13 @@ class Evaluate(Job):
         )
         by_clip = list(tqdm(answers, "Evaluating", len(examples), delay=2, unit="clip"))
         viewing = self.settings.model_dump(include=VIEWING, exclude={"backbone": {"model"}})
-        for model, predicted in zip(models, zip(*by_clip, strict=True), strict=True):
+        for number, model in enumerate(models):
             about = {"classes": self.classes, "counts": self.counts, "adjust": model.adjust, "tau": model.tau}
             result = {
                 "model": model.stage,
                 "about": about | {"settings": viewing},
                 "clips": [example.uid for example in examples],
                 "labels": [example.label for example in examples],
-                "predicted": predicted,
+                "predicted": [answer[number] for answer in by_clip],
             }
             store.put_json(store.result(model.key), result)

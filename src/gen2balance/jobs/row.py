@@ -26,7 +26,7 @@ class WriteRow(ResultJob):
         return row_files(self.root, self.row.table, self.row.name)
 
     def run(self, store: Store) -> None:
-        """The key in metrics.json ends in that of the first seed's test, which leads to the model."""
+        """The key in metrics.json ends in that of the final fit or the first seed's test, which leads to the model."""
         from gen2balance.report.formats import as_csv
         from gen2balance.report.rows import RowResult
 
@@ -34,7 +34,8 @@ class WriteRow(ResultJob):
         metrics, per_class, curve = self.files
         replace(per_class, as_csv(result.class_lines()))
         replace(curve, as_csv(result.curve()))
-        replace(metrics, json.dumps(result.metrics | {"key": f"{self.key}-{self.row.tests[0]}"}, indent=1) + "\n")
+        key = f"{self.key}-{self.row.final_fit or self.row.tests[0]}"
+        replace(metrics, json.dumps(result.metrics | {"key": key}, indent=1) + "\n")
 
 
 def result_of(metrics: Path, store: Store) -> Path:

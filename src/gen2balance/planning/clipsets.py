@@ -7,6 +7,7 @@ from itertools import cycle, groupby, islice
 
 from gen2balance.config import Cache, Settings
 from gen2balance.data.groups import fill
+from gen2balance.data.manifest import Manifest
 from gen2balance.features.layout import views_for
 from gen2balance.jobs.clips import ClipSet, GeneratedClips, RealClips
 from gen2balance.names import clip_uid, digest, identity
@@ -23,9 +24,10 @@ def _joined(first: ClipSet, second: ClipSet) -> ClipSet:
 class ClipSets:
     """Numbers the classes, and builds sets of their clips. A class's label is its place among the sorted names."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, manifest: Manifest | None = None) -> None:
+        """A `manifest` splits the workspace's clips another way: for a further fold, or for the final fit."""
         self.workspace = workspace
-        self.manifest = workspace.manifest
+        self.manifest = manifest or workspace.manifest
         self.classes = sorted(self.manifest.counts, key=identity)
         self.labels = {name: label for label, name in enumerate(self.classes)}
         self.counts = [self.manifest.counts[name] for name in self.classes]
@@ -46,6 +48,8 @@ class ClipSets:
 
     def _real(self, split: str, cache: Cache) -> ClipSet:
         clips = sorted(self.manifest.split(split), key=lambda clip: self.labels[clip.label])
+        if split == "full":
+            clips = [clip for clip in clips if clip.sha256[:16] not in self.manifest.barred]
         groups = []
         for name, members in groupby(clips, lambda clip: clip.label):
             own = list(members)
@@ -63,7 +67,7 @@ class ClipSets:
             if not selection or not selection.needed:
                 continue
             clip_dir = selection.source.clip_dir
-            rejected = None if with_rejected else self._judged(selection.source, "reject")
+            rejected = None if with_rejected else self._judged(selection.source, "reject") | self.manifest.barred
             kept = replace(selection, ids=[c for c in selection.ids if c not in rejected]) if rejected else selection
             if selection.ids:
                 keys.append((label, kept.key))

@@ -1,12 +1,14 @@
 """Turns a row into the jobs that it is made of, done or not. Rows that need the same job share it by its key."""
 
+import copy
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import Any
 
 from gen2balance import plugins
 from gen2balance.config import Method, Settings, Stage
+from gen2balance.data.manifest import Manifest
 from gen2balance.errors import UserError
 from gen2balance.jobs.evaluate import Evaluate
 from gen2balance.jobs.score import Distance, Entropies, Leaks, Quality, Score
@@ -30,6 +32,8 @@ class Run:
 
     stages: list[Train]
     test: Evaluate
+    fold: int | None = 0
+    """Counted from 0. The final fit has none, and its test has no clips."""
 
     @property
     def test_key(self) -> str:
@@ -46,6 +50,7 @@ class Experiment:
     held_back: dict[str, Selection]
     """Those that it is tested on, if any."""
     runs: list[Run]
+    """Each seed's, then each seed's in every further fold, then any final fit."""
     scores: dict[str, Score]
     """By key, those that its stages read."""
     distance: Score | None
@@ -148,7 +153,28 @@ class Experiments:
             raise UserError("There is no generated clip to hold back: raise B, or enlarge the pool.")
         return held
 
+    @cached_property
+    def further_splits(self) -> dict[int | None, ClipSets]:
+        """The real clips as each further fold splits them, and under None as the final fit takes them."""
+        manifest = self.workspace.manifest
+        splits: dict[int | None, Manifest] = dict(enumerate(map(manifest.testing, manifest.folds[1:]), 1))
+        if self.settings.dataset.final_fit and manifest.clips:
+            splits[None] = self.workspace.survey.for_final_fit()
+        return {fold: ClipSets(self.workspace, own) for fold, own in splits.items()}
+
     def _experiment(self, table: str, name: str) -> Experiment:
+        """Further folds and the final fit take the first fold's generated clips, so they generate nothing."""
+        found = self.on_one_split(table, name)
+        for fold, clip_sets in {} if found.held_back else self.further_splits.items():
+            other = copy.copy(self)
+            other.clip_sets = clip_sets
+            more = other.on_one_split(table, name)
+            runs = [replace(run, fold=fold) for run in (more.runs[:1] if fold is None else more.runs)]
+            found = replace(found, runs=found.runs + runs, scores=found.scores | more.scores)
+        return found
+
+    def on_one_split(self, table: str, name: str) -> Experiment:
+        """A row's runs on the clips of `clip_sets`."""
         row = self.row(table, name)
         settings = self._changed(self.settings, row.set)
         method = self._method(row, settings)

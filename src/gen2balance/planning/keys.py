@@ -15,6 +15,7 @@ from gen2balance.names import digest
 from gen2balance.planning import format1
 from gen2balance.planning.code import Code
 from gen2balance.planning.machine import Machine
+from gen2balance.planning.revisions import Revisions
 from gen2balance.plugins import MODULE
 from gen2balance.scoring.registry import ENCODERS, Role
 from gen2balance.workspace.folder import Workspace
@@ -36,6 +37,7 @@ class Keys:
         self.store = workspace.store
         self.machine = machine
         self.code = Code()
+        self.revisions = Revisions(workspace.manifest)
         self.model_key = cache(workspace.model_key)
 
     def _choose(
@@ -65,6 +67,7 @@ class Keys:
     def stage(self, job: Train) -> Train:
         """The job with its precision and its keys filled in."""
         settings = job.settings
+        job = replace(job, code=job.code | self.revisions.of(settings, job.clips))
         scores = {name: key for name, key in (("quality", job.quality), ("doubt", job.entropies)) if key}
         filtered = [settings.filter.action, settings.filter.threshold, job.accepted] if job.quality else False
         views = format1.values(settings.cache, NO_EFFECT) if settings.train.mode == "cached" else None
@@ -85,13 +88,14 @@ class Keys:
                 yield key(precision, format1.source_key(job.own_loss.source), outside_its_file)
 
         precision, chosen = self._choose(settings.train.precision, keys, self.store.checkpoint)
-        cache_key = _key([self._views(settings, precision), settings.cache.tokens], code=self.code.tokens(settings))
+        code = self.code.tokens(settings) | self.revisions.of(settings, job.clips, also_splits=("train", "pool"))
+        cache_key = _key([self._views(settings, precision), settings.cache.tokens], code=code)
         return replace(job, precision=precision, key=chosen, cache_key=cache_key)
 
     def test(self, stage: Train, method: Method, clips: ClipSet) -> tuple[Precision, TestedModel]:
         settings = stage.settings
         how = [format1.values(settings.evaluation), method.adjust, method.tau]
-        code = self.code.test(settings, method)
+        code = self.code.test(settings, method) | self.revisions.of(settings, clips)
 
         def keys(precision: Precision) -> list[str]:
             other = None if precision == stage.precision else precision

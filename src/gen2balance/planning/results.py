@@ -1,8 +1,9 @@
 """The jobs that write the files under results/."""
 
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from gen2balance.data.groups import fill_target
@@ -59,6 +60,11 @@ class Results:
     def _key(self, job: type, *parts: object) -> str:
         return digest([self.experiments.keys.code.result_file(job), *parts])
 
+    @cached_property
+    def shared_sources(self) -> dict[str, str]:
+        sizes = Counter(clip.source for clip in self.manifest.scored)
+        return {clip.sha256[:16]: clip.source for clip in self.manifest.scored if sizes[clip.source] > 1}
+
     def _row(self, experiment: Experiment) -> WriteRow:
         row = experiment.row
         settings = experiment.settings
@@ -67,6 +73,9 @@ class Results:
             for name, own in experiment.selections.items()
             if name in row.focus or not row.focus
         ]
+        tests: dict[int | None, list[str]] = {}
+        for run in experiment.runs:
+            tests.setdefault(run.fold, []).append(run.test_key)
         spec = RowSpec(
             table=experiment.table,
             name=row.name,
@@ -79,10 +88,13 @@ class Results:
             classes=self.experiments.clip_sets.classes,
             counts=self.experiments.clip_sets.counts,
             groups=self.manifest.groups,
-            tests=[run.test_key for run in experiment.runs],
+            tests=tests[0],
             test_set=experiment.runs[0].test.clips.key,
             costed=costed if row.costed else None,
             distance=_distance(experiment),
+            sources=self.shared_sources,
+            further_folds=[keys for fold, keys in tests.items() if fold],
+            final_fit=tests[None][0] if None in tests else None,
         )
         return WriteRow(self.workspace.root, self._key(WriteRow, vars(spec)), spec)
 
@@ -98,8 +110,19 @@ class Results:
         notes = [
             f"Row {row.name} is left out: {row.absent}." for row in self.experiments.table(table).rows if row.absent
         ]
-        if dataset.validation or not dataset.test:
-            notes.append("The scores are on clips held out of dataset.train.")
+        scored = self.manifest.scored
+        counted = f"{len(scored):,} clips from {len({clip.source for clip in scored}):,} sources"
+        if dataset.folds:
+            notes.append(
+                f"The scores are on {counted}, each held out of dataset.train in one of {dataset.folds} folds."
+            )
+        elif dataset.validation or not dataset.test:
+            purpose = "validation" if dataset.validation else "testing"
+            notes.append(f"The scores are on {counted}, held out of dataset.train for {purpose}.")
+        else:
+            notes.append(f"The test set is {counted}.")
+        if dataset.final_fit:
+            notes.append("Each row's model was then trained again with those clips, and has no score of its own.")
         left_to_auto = [e for e in self.experiments.of_table(table) if e.settings.train.precision == "auto"]
         precisions = {stage.precision for e in left_to_auto for run in e.runs for stage in run.stages}
         if {"bf16", "fp32"} <= precisions:

@@ -68,7 +68,9 @@ def caption(rows: Rows) -> str:
         f"mean ± SD of {seeds} seeds." if seeds > 1 else "one seed."
     )
     versus = next((row["versus"] for row in rows if row.get("versus")), None)
-    return f"{text} The gain is over row {versus}, with a 95% paired bootstrap interval." if versus else text
+    return (
+        f"{text} The gain is over row {versus}, with a 95% paired interval over sources and seeds." if versus else text
+    )
 
 
 def as_markdown(title: str, rows: Rows, notes: Sequence[str]) -> str:

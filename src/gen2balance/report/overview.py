@@ -77,7 +77,8 @@ def _class_section(store: Store, spec: ClassSpec, scores: dict[str, Any], compar
     scored = ""
     if compared and spec.name in compared.best.per_class:
         rows = (compared.base, compared.best)
-        scored = "; " + ", ".join(f"{row.per_class[spec.name]:.0f}% in row {row.spec.name}" for row in rows)
+        figures = ", ".join(f"{row.per_class[spec.name]:.0f}% in row {row.spec.name}" for row in rows)
+        scored = f"; {figures}, of {compared.best.test_counts[spec.name]:,} tested"
     return ClassSection(spec, PromptLog(store, spec.prompt_set, spec.clips.name).profile(), len(made), clips, scored)
 
 
@@ -105,8 +106,11 @@ def _confusions(result: RowResult) -> list[list[str]]:
     sizes = Counter(true for true, _ in pairs)
     wrong = Counter((true, said) for true, said in pairs if true != said)
     worst = sorted(wrong, key=lambda pair: -wrong[pair] / sizes[pair[0]])[:10]
-    lines = [[names[true], names[said], f"{wrong[true, said] / sizes[true]:.0%}"] for true, said in worst]
-    return [["class", "taken for", "of its clips"], *lines] if lines else []
+    lines = [
+        [names[true], names[said], f"{wrong[true, said] / sizes[true]:.0%}", f"{result.test_counts[names[true]]:,}"]
+        for true, said in worst
+    ]
+    return [["class", "taken for", "of its clips", "test clips"], *lines] if lines else []
 
 
 def _plots(classes: list[ClassSection], compared: Comparison | None, scaling: formats.Rows | None) -> list[Plot]:
@@ -116,8 +120,9 @@ def _plots(classes: list[ClassSection], compared: Comparison | None, scaling: fo
     if compared:
         rows, base, best = compared
         tested = [name for name in names if name in best.per_class]
-        gains = plots.gains(tested, [best.per_class[name] - base.per_class[name] for name in tested])
-        figures.append(Plot(f"Row {best.spec.name} against row {base.spec.name}, by class", "half", gains))
+        counted = [f"({best.test_counts[name]}) {name}" for name in tested]
+        gains = plots.gains(counted, [best.per_class[name] - base.per_class[name] for name in tested])
+        figures.append(Plot(f"Row {best.spec.name} against row {base.spec.name}, by class (test clips)", "half", gains))
         curves = plots.curves({row.spec.name: [line["loss"] for line in row.curve()] for row in rows})
         figures.append(Plot("Training curves", "half", curves))
     if scaling:

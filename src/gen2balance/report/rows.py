@@ -1,6 +1,7 @@
 """The figures of a row and of a table, from the predictions in the store."""
 
 import statistics
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,22 @@ class RowResult:
 
     @cached_property
     def tests(self) -> list[dict[str, Any]]:
-        return [read_json(self.store.result(key)) for key in self.spec.tests]
+        """For each seed, the first fold's result, with the clips and predictions of any further folds added."""
+        tests = []
+        for keys in zip(self.spec.tests, *self.spec.further_folds, strict=True):
+            folds = [read_json(self.store.result(key)) for key in keys]
+            joined = {name: [x for fold in folds for x in fold[name]] for name in ("clips", "labels", "predicted")}
+            tests.append(folds[0] | joined)
+        return tests
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """Of each test clip."""
+        return [self.spec.sources.get(uid, uid) for uid in self.tests[0]["clips"]]
+
+    @cached_property
+    def test_counts(self) -> Counter[str]:
+        return Counter(self.labels)
 
     @cached_property
     def labels(self) -> list[str]:
@@ -74,6 +90,7 @@ class RowResult:
     def class_lines(self) -> list[Line]:
         """Each tested class's accuracy, largest class first."""
         sizes = sorted(zip(self.spec.classes, self.spec.counts, strict=True), key=lambda pair: -pair[1])
+        source_counts = Counter(label for label, _ in set(zip(self.labels, self.sources, strict=True)))
         return [
             {
                 "rank": rank,
@@ -81,6 +98,8 @@ class RowResult:
                 "group": self.spec.groups[name],
                 "train": count,
                 "accuracy": round(self.per_class[name], 2),
+                "test": self.test_counts[name],
+                "test_sources": source_counts[name],
             }
             for rank, (name, count) in enumerate(sizes, 1)
             if name in self.per_class
@@ -99,7 +118,7 @@ class RowResult:
 
 def _gain(result: RowResult, base: RowResult) -> Line:
     gaps = [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(result.right, base.right, strict=True)]
-    low, high = accuracy.paired_interval(result.labels, gaps)
+    low, high = accuracy.paired_interval(result.labels, gaps, result.sources)
     gain = round(result.metrics["avg"] - base.metrics["avg"], 2)
     return {"gain": gain, "gain_low": round(low, 2), "gain_high": round(high, 2), "versus": base.spec.name}
 

@@ -1,6 +1,6 @@
 """What each result file shows. With the store, a spec decides its file, so the file's key is a hash of the spec."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 SHOWN = 3
@@ -42,6 +42,12 @@ class RowSpec:
     costed: list[ClipIds] | None
     """The clips whose number and GPU time the row reports."""
     distance: DistanceSpec | None
+    sources: dict[str, str]
+    """By uid, the source of each test clip that shares it with another."""
+    further_folds: list[list[str]] = field(default_factory=list)
+    """Like `tests`, for each fold after the first."""
+    final_fit: str | None = None
+    """The key of the result that names the model trained on all clips, if there is one."""
 
 
 @dataclass(frozen=True)
