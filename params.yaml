@@ -10,14 +10,18 @@ dataset:
   name: k100-lt                       # Names the collections of generated clips. A new name starts them afresh.
   benchmark: k100-lt                  # Takes its classes, counts and groups.
   train: null                         # A folder with a subfolder for each class, or a list file.
-  test: null                          # The same. null holds a fifth of the training videos out.
+  test: null                          # The same. null takes train's own test part, or holds a fifth of it out.
   full: null                          # The training set before it was cut to a long tail, for the ce-full row.
   root: null                          # Where a list's paths start. null means the list's own folder.
   classes: null                       # Names for numeric labels, if they do not lie beside the list.
+  label_column: null                  # The list's column of classes, if it has another title or several.
   skip_unreadable: false              # Leave out unreadable and missing videos instead of stopping.
   ratio: null                         # Cut to a long tail with this largest/smallest ratio.
   popularity: null                    # Captions or a class,count table: the least mentioned classes become rare.
-  validation: 0                       # Score on this share of train, never on test.
+  validation: 0                       # Score on val clips, or this share of train.
+  folds: null                         # Score on every clip of train, in this many folds.
+  final_fit: false                    # Train each row's model again on the scored clips too, for predict and export.
+  look_alikes: true                   # Keep clips of no known source on one side of a split if they look alike.
   seed: 0                             # Seeds the splits above.
 
 prompts:
@@ -38,7 +42,7 @@ generator:
   model: Wan-AI/Wan2.1-T2V-14B-Diffusers # A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.
   preset: paper                       # paper or fast.
   offload: none                       # blocks streams the model from main memory, for a small GPU.
-  pool: null                          # A folder of class folders, for the pool backend.
+  pool: null                          # A folder of class folders or a list file, for the pool backend.
   publish_pool: false                 # Whether the pool's videos are versioned and pushed, like generated clips.
   label: ''                           # A new label starts new clips from the same prompts.
   seed: 0                             # Mixed into the seed of each clip not yet made.
