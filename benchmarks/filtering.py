@@ -20,7 +20,7 @@ from gen2balance.features.layout import Example
 from gen2balance.files import file_hash
 from gen2balance.scoring import measures, questions
 from gen2balance.scoring.embeddings import Embeddings
-from gen2balance.scoring.encoders import ImageModel
+from gen2balance.scoring.encoders.measuring import ImageModel
 from gen2balance.scoring.selection import select
 
 NOISE = 0.3

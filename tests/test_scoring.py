@@ -10,8 +10,9 @@ from gen2balance.errors import UserError
 from gen2balance.evaluation import study
 from gen2balance.features.layout import Example
 from gen2balance.files import file_hash
-from gen2balance.scoring import encoders, measures, questions, verdicts
+from gen2balance.scoring import measures, questions, verdicts
 from gen2balance.scoring.embeddings import Embeddings
+from gen2balance.scoring.encoders import measuring
 from gen2balance.scoring.registry import ENCODERS
 from gen2balance.scoring.selection import select
 from gen2balance.store import Store
@@ -91,8 +92,8 @@ def test_i3d_runs_only_with_its_hash_and_gets_the_input_that_fvd_defines(tmp_pat
     torch.jit.script(Network()).save(file := tmp_path / "i3d.pt")
     video.write(tmp_path / "red.mp4", np.broadcast_to(np.uint8([255, 0, 0]), (20, 32, 64, 3)), 16)
     with pytest.raises(UserError, match=file_hash(file)):
-        encoders.I3D(file, "0" * 64)
-    assert encoders.I3D(file, file_hash(file)).clip(tmp_path / "red.mp4") == pytest.approx(
+        measuring.I3D(file, "0" * 64)
+    assert embed_video([measuring.I3D(file, file_hash(file))], tmp_path / "red.mp4")[0][0] == pytest.approx(
         [1, 3, 16, 224, 224, 1, -1, -1], abs=0.03
     )
 
@@ -124,11 +125,10 @@ def test_viclips_code_runs_only_by_agreement(tmp_path, monkeypatch):
     )
     save_file({"scale": torch.ones(1)}, tmp_path / "model.safetensors")
     with pytest.raises(UserError, match="run_viclip_code"):
-        encoders.ViCLIP(tmp_path, agreed=False)
-    encoder = encoders.ViCLIP(tmp_path, agreed=True)
-    assert encoder.clip(draw_clip(tmp_path / "a/b/c.mp4")).tolist() == [1, 8, 3, 224, 224] and encoder.texts(
-        ["abc"]
-    ).tolist() == [[3]]
+        measuring.ViCLIP(tmp_path, agreed=False)
+    encoder = measuring.ViCLIP(tmp_path, agreed=True)
+    assert embed_video([encoder], draw_clip(tmp_path / "a/b/c.mp4"))[0].tolist() == [[1, 8, 3, 224, 224]]
+    assert encoder.embed_texts(["abc"]).tolist() == [[3]]
 
 
 def embeddings(role, cache):

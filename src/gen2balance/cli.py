@@ -98,14 +98,15 @@ def predict(args: Arguments) -> int:
     """Classify videos with a row's model or an exported one."""
     from gen2balance.commands.predict import run
 
-    return run(args.model, args.video, args.top, "json" if args.json else "csv" if args.csv else "text")
+    form = "json" if args.json else "csv" if args.csv else "text"
+    return run(args.model, args.video, args.top, form, timeline=args.timeline, window=args.window)
 
 
 def export(args: Arguments) -> None:
     """Write a row's model as a folder that needs no workspace."""
     from gen2balance.commands.export import run
 
-    run(args.model, args.dir)
+    run(args.model, args.dir, onnx=args.onnx)
 
 
 def survey(args: Arguments) -> None:
@@ -155,11 +156,14 @@ def _parser() -> argparse.ArgumentParser:
     sub["review"].add_argument("--results", action="store_true", help="score the study")
     for name in ("predict", "export"):
         sub[name].add_argument(
-            "model", type=Path, metavar="MODEL", help="a row's folder, such as results/table5/g, or an export"
+            "model", type=Path, metavar="MODEL", help="a row's folder, such as results/best/real, or an export"
         )
     sub["predict"].add_argument("video", type=Path, nargs="+", metavar="VIDEO", help="a file or a folder")
     sub["predict"].add_argument("--top", type=int, default=5, help="classes to list (5)")
     sub["predict"].add_argument("--csv", action="store_true")
+    sub["predict"].add_argument("--timeline", action="store_true", help="label the spans of a long recording")
+    sub["predict"].add_argument("--window", type=float, metavar="S", help="seconds seen at a time (a training clip's)")
+    sub["export"].add_argument("--onnx", action="store_true", help="as a model that runs without this package")
     sub["export"].add_argument("dir", type=Path, metavar="DIR")
     sub["rename"].add_argument("old", metavar="OLD")
     sub["rename"].add_argument("new", metavar="NEW")

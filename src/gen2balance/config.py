@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_serializer, model_validator
 
 from gen2balance.errors import UserError, bullets
 from gen2balance.files import read_yaml
@@ -39,6 +39,7 @@ class Dataset(Section):
     root: str | None = doc(None, "Where a list's paths start. null means the list's own folder.")
     classes: str | None = doc(None, "Names for numeric labels, if they do not lie beside the list.")
     label_column: str | None = doc(None, "The list's column of classes, if it has another title or several.")
+    descriptions: str | None = doc(None, "A table of class,description; or `profiles`, for the writer's definitions.")
     skip_unreadable: bool = doc(False, "Leave out unreadable and missing videos instead of stopping.")
     ratio: Annotated[float, Field(ge=1)] | None = doc(None, "Cut to a long tail with this largest/smallest ratio.")
     popularity: str | None = doc(None, "Captions or a class,count table: the least mentioned classes become rare.")
@@ -140,6 +141,26 @@ class Evaluation(Section):
     spatial_views: Annotated[int, Field(ge=1, le=8)] = 3
 
 
+class FrozenModel(Section):
+    """An entry of `encoders`. In params.yaml, one with no option is just the model's name."""
+
+    model: str = Field(min_length=1)
+    frames: Annotated[int, Field(ge=1, le=128)] | None = None
+    size: Annotated[int, Field(ge=16, le=512)] | None = None
+    layers: Count | None = None
+    options: dict[str, Any] = doc({}, "Keyword arguments for your own encoder.")
+
+    @model_serializer
+    def _as_written(self) -> Any:
+        chosen = {name: value for name, value in vars(self).items() if value}
+        return chosen if len(chosen) > 1 else self.model
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _from_name(cls, entry: Any, validate: Any) -> Any:
+        return validate({"model": entry.strip()} if isinstance(entry, str) else entry)
+
+
 class Scoring(Section):
     image_model: str = doc("facebook/dinov2-small", "Compares clips with clips, for the filter and the leak check.")
     text_model: str = doc("google/siglip-base-patch16-224", "SigLIP, CLIP or X-CLIP. Compares clips with class names.")
@@ -218,6 +239,16 @@ class Settings(Section):
     executor: Literal["local", "slurm"] = doc("local", "How DVC's stages run Snakemake: local or slurm.")
     device: Literal["auto", "cpu"] = doc("auto", "With auto, a job that was given a GPU must use it.")
     store: str | None = doc(None, "Where prompts, clips and checkpoints live. null means inside the git directory.")
+    encoders: list[FrozenModel] = Field(
+        default=[
+            FrozenModel(model="google/siglip2-base-patch16-224", frames=2),
+            FrozenModel(model="microsoft/xclip-base-patch32"),
+            FrozenModel(model="facebook/vjepa2-vitl-fpc64-256"),
+        ],
+        min_length=1,
+        max_length=8,
+        description="The frozen models of the best table.",
+    )
     dataset: Dataset = Dataset()
     prompts: Prompts = Prompts()
     generator: Generator = Generator()

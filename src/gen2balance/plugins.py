@@ -1,4 +1,4 @@
-"""A user's own loss, generator or writer, named in the settings as FILE.py:NAME."""
+"""A user's own loss, generator, writer or encoder, named in the settings as FILE.py:NAME."""
 
 import ast
 import inspect
@@ -46,6 +46,10 @@ class Plugin:
             raise UserError(
                 f"{self}: `{attribute}` is read without running the file, so give it a plain value."
             ) from None
+
+    def has(self, method: str) -> bool:
+        """Whether the class defines a method in its own body."""
+        return method in parse(MODULE, self.source).members.get(self.name, {})
 
     def tree(self, packages: Mapping[str, Path] | None = None) -> SourceTree:
         return SourceTree({**(packages or {}), MODULE: self.root / self.file}, self.root)

@@ -54,7 +54,7 @@ def _row_faults(experiments: Experiments) -> tuple[list[str], list[str]]:
             except UserError as error:
                 faults.append(f"rows.{table}.{name}: {error}" if name in settings.rows.get(table, ()) else str(error))
                 continue
-            if not experiment.done(experiments.workspace.store):
+            if not experiment.heads and not experiment.done(experiments.workspace.store):
                 backbones[experiment.settings.backbone] = None
     unknown: list[str] = []
     for backbone in backbones:

@@ -24,14 +24,22 @@ def garbage(workspace: Workspace) -> list[Path]:
     stages = [stage for experiment in used for run in experiment.runs for stage in run.stages]
     scores = [experiments.fill_quality(), *(score for experiment in used for score in experiment.scores.values())]
     scores += [experiment.distance for experiment in used if experiment.distance]
-    kept = {stage.key for stage in stages} | keys_behind_results(workspace) | links.others_keys(workspace)
+    heads = [head for experiment in used for head in experiment.heads]
+    encoders = {key for score in scores for key in score.encoders.values()}
+    encoders |= {encoder.key for head in heads for encoder in head.inputs.encoders}
+    kept = (
+        {stage.key for stage in stages}
+        | {head.key for head in heads}
+        | keys_behind_results(workspace)
+        | links.others_keys(workspace)
+    )
     own = links.own_keys(workspace)
     models = store.checkpoint("").parent
     keys = {name: name.removesuffix(".safetensors") for name in names_in(models)}
     found = [models / name for name, key in keys.items() if key not in kept and (own is None or key in own)]
     caches = {
         store.token_cache(""): {stage.cache_key for stage in stages},
-        store.cache / "vectors": {key for score in scores for key in score.encoders.values()},
+        store.cache / "vectors": encoders,
         store.root / "resume": {f"{stage.key}.pt" for stage in stages},
     }
     return found + [folder / name for folder, names in caches.items() for name in names_in(folder) if name not in names]

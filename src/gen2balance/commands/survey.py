@@ -31,7 +31,7 @@ def _clips(plan: Plan, workspace: Workspace) -> str:
 
 def _models(plan: Plan, workspace: Workspace) -> list[object]:
     stored = {name.partition(".")[0] for name in names_in(workspace.root / TRACKED["checkpoints"] / "models")}
-    wanted = {stage.key for experiment in plan.demand.experiments for run in experiment.runs for stage in run.stages}
+    wanted = {key for experiment in plan.demand.experiments for run in experiment.runs for key in run.model_keys}
     tables = {job.name: job.key for job in plan.results.values() if isinstance(job, WriteTable)}
     return [digest(sorted(stored | wanted)), tables]
 

@@ -41,6 +41,8 @@ class Manifest:
     """Hashes of the settings and the list that each split was read with, and of those that drew the parts."""
     benchmark: str = "none"
     reordered: bool = False
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """By class. They are read from their own file each time, and are not saved."""
 
     def __post_init__(self) -> None:
         self.clips = sorted(self.clips, key=lambda clip: (clip.split, clip.label, clip.sha256, clip.path))
@@ -79,6 +81,11 @@ class Manifest:
         if not counts and self.benchmark != "none":
             return dict(sorted((row.name, row.clips) for row in benchmarks.classes(self.benchmark)))
         return dict(sorted(counts.items()))
+
+    @cached_property
+    def all_counts(self) -> dict[str, int]:
+        """With the classes that have a description and no real clip."""
+        return dict(sorted((dict.fromkeys(self.descriptions, 0) | self.counts).items()))
 
     @cached_property
     def groups(self) -> dict[str, str]:

@@ -79,3 +79,11 @@ def wilson(hits: int, trials: int) -> tuple[float, float]:
 
     interval = stats.binomtest(hits, trials).proportion_ci(method="wilson")
     return float(interval.low), float(interval.high)
+
+
+def calibration_error(confidence: Sequence[float], right: Sequence[float], bins: int = 10) -> float:
+    """The expected calibration error: how far a model's confidence is from its accuracy, in bins of equal width."""
+    gaps = [0.0] * bins
+    for stated, hit in zip(confidence, right, strict=True):
+        gaps[min(bins - 1, int(stated * bins))] += stated - hit
+    return sum(map(abs, gaps)) / len(confidence)

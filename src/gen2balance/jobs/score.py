@@ -115,13 +115,11 @@ class Score(Job):
         return store.result(self.key).exists()
 
     def run(self, store: Store) -> None:
-        from gen2balance.scoring.embeddings import Embeddings
+        from gen2balance.scoring.embeddings import Embeddings, folder_for
 
         hardware.one_thread_each()
         encoders = [
-            Embeddings(
-                partial(ENCODERS[role].open, self.settings, self.precision, store), store.cache / "vectors" / key
-            )
+            Embeddings(partial(ENCODERS[role].open, self.settings, self.precision, store), folder_for(store, key))
             for role, key in self.encoders.items()
         ]
         store.put_json(store.result(self.key), self.question.answer(encoders, self.classes, store))

@@ -24,14 +24,21 @@ def _joined(first: ClipSet, second: ClipSet) -> ClipSet:
 class ClipSets:
     """Numbers the classes, and builds sets of their clips. A class's label is its place among the sorted names."""
 
-    def __init__(self, workspace: Workspace, manifest: Manifest | None = None) -> None:
+    def __init__(self, workspace: Workspace, manifest: Manifest | None = None, *, described: bool = False) -> None:
         """A `manifest` splits the workspace's clips another way: for a further fold, or for the final fit."""
         self.workspace = workspace
         self.manifest = manifest or workspace.manifest
-        self.classes = sorted(self.manifest.counts, key=identity)
+        counts = self.manifest.all_counts if described else self.manifest.counts
+        self.classes = sorted(counts, key=identity)
         self.labels = {name: label for label, name in enumerate(self.classes)}
-        self.counts = [self.manifest.counts[name] for name in self.classes]
+        self.counts = [counts[name] for name in self.classes]
         self.real = cache(self._real)
+
+    @cached_property
+    def with_described(self) -> "ClipSets":
+        """With the classes that have a description and no real clip, which only a frozen row can learn."""
+        is_same = len(self.classes) == len(self.manifest.all_counts)
+        return self if is_same else ClipSets(self.workspace, self.manifest, described=True)
 
     @cached_property
     def unstored_verdicts(self) -> dict[str, dict[str, str]]:
@@ -47,7 +54,8 @@ class ClipSets:
         return {clip for clip, said in verdicts.items() if said == verdict}
 
     def _real(self, split: str, cache: Cache) -> ClipSet:
-        clips = sorted(self.manifest.split(split), key=lambda clip: self.labels[clip.label])
+        known = (clip for clip in self.manifest.split(split) if clip.label in self.labels)
+        clips = sorted(known, key=lambda clip: self.labels[clip.label])
         if split == "full":
             clips = [clip for clip in clips if clip.sha256[:16] not in self.manifest.barred]
         groups = []

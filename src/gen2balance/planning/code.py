@@ -55,6 +55,9 @@ _EVALUATE = _named(
 )
 _EMBED = _named("scoring.embeddings.Embeddings.clips")
 _SCORE = _named("jobs.score.Score.run", "planning.clipsets.ClipSets.real", "planning.clipsets.ClipSets.generated")
+_ENCODERS = _named("jobs.embed.Embed.run")
+_HEAD_CLIPS = _named("planning.clipsets.ClipSets.for_stage")
+_HEADS = _named("jobs.head.FitHead.run", "jobs.head.TrainMove.run")
 _QUESTIONS = _named(*(f"jobs.score.{name}" for name in ("Quality", "Entropies", "Distance", "Leaks")))
 _TOKEN_CACHE = _named("features.sources.Cached", "features.cache.TokenCache", "features.token_sampler.TokenSampler")
 _DECORD = _named("video.reading._decord_frames", "video.reading._suits_decord")
@@ -145,6 +148,16 @@ class Code:
         )
         return self._changes(roots, unused, [settings.scoring], self._backbone(settings, roles))
 
+    def embeddings(self) -> Hashes:
+        return self._changes(_ENCODERS, _DECORD, [], None)
+
+    def head(self, job: type) -> Hashes:
+        """Its encoders' code is in their own keys."""
+        (name,) = _name_of(job)
+        unused = _named("scoring.named.NamedEncoder.open", "scoring.embeddings.embed_clips")
+        unused |= _unless(name.endswith("Move"), _named("jobs.head.TrainMove"))
+        return self._changes(_HEAD_CLIPS | {f"{name}.run"}, unused, [], None)
+
     @staticmethod
     def _backbone(settings: Settings, roles: list[Role]) -> str | None:
         return settings.scoring.image_model if "image_model" in roles else None
@@ -158,7 +171,7 @@ class Code:
     def everything(self) -> Hashes:
         """All that any stored result's key can cover, as it is now."""
         choices: list[Callable[..., object]] = [*LOSSES.values(), *(encoder.open for encoder in ENCODERS.values())]
-        roots = _CACHE.union(_TRAIN, _EVALUATE, _EMBED, _SCORE, *map(_name_of, choices))
+        roots = _CACHE.union(_TRAIN, _EVALUATE, _EMBED, _SCORE, _ENCODERS, _HEADS, *map(_name_of, choices))
         reach = self.tree.reach(roots, PLUMBING)
         defaults = _sections(Settings(), Stage(), Method(stages=[Stage()]))
         return dict(sorted((reach.hashes | _values(reach, defaults, ARCHITECTURES)).items()))

@@ -11,13 +11,15 @@ from gen2balance.config import Method, Settings, Stage
 from gen2balance.data.manifest import Manifest
 from gen2balance.errors import UserError
 from gen2balance.jobs.evaluate import Evaluate
+from gen2balance.jobs.head import FitHead, HeadInputs
 from gen2balance.jobs.score import Distance, Entropies, Leaks, Quality, Score
 from gen2balance.jobs.train import Train
 from gen2balance.planning import tables
 from gen2balance.planning.clipsets import ClipSets
+from gen2balance.planning.frozen import HEADS, NO_CLIPS, Frozen, HeadMethod, HeadRun
 from gen2balance.planning.keys import Keys
-from gen2balance.planning.machine import Machine
-from gen2balance.planning.selection import Selection, Selector
+from gen2balance.planning.machine import Machine, needs_gpu
+from gen2balance.planning.selection import Selection, Selector, missing_clips
 from gen2balance.planning.tables import Row
 from gen2balance.scoring.registry import Role, image_role, text_role
 from gen2balance.store import Store
@@ -39,6 +41,18 @@ class Run:
     def test_key(self) -> str:
         return self.test.models[0].key
 
+    @property
+    def test_set(self) -> str:
+        return self.test.clips.key
+
+    @property
+    def model_keys(self) -> list[str]:
+        """Those of its checkpoints. The last is the model."""
+        return [stage.key for stage in self.stages]
+
+    def done(self, store: Store) -> bool:
+        return self.stages[-1].done(store) and self.test.done(store)
+
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
@@ -49,11 +63,17 @@ class Experiment:
     """By class, the generated clips that it trains on."""
     held_back: dict[str, Selection]
     """Those that it is tested on, if any."""
-    runs: list[Run]
+    runs: list[Run | HeadRun]
     """Each seed's, then each seed's in every further fold, then any final fit."""
     scores: dict[str, Score]
     """By key, those that its stages read."""
     distance: Score | None
+    clip_sets: ClipSets
+    """Those of its first fold, which number its classes."""
+
+    @property
+    def heads(self) -> list[FitHead]:
+        return [run.head for run in self.runs if isinstance(run, HeadRun)]
 
     @property
     def clips(self) -> list[Selection]:
@@ -61,8 +81,7 @@ class Experiment:
 
     def done(self, store: Store) -> bool:
         """Whether all that its figures and its model are read from is stored."""
-        jobs = [job for run in self.runs for job in (run.stages[-1], run.test)]
-        return all(job.done(store) for job in jobs) and (not self.distance or self.distance.done(store))
+        return all(run.done(store) for run in self.runs) and (not self.distance or self.distance.done(store))
 
 
 class Experiments:
@@ -75,8 +94,25 @@ class Experiments:
         self.selector = Selector(workspace)
         self.clip_sets = ClipSets(workspace)
         self.keys = Keys(workspace, machine)
-        self.table = cache(lambda name: tables.table(name, self.settings, workspace.manifest, self._writers))
+        self.frozen = Frozen(workspace, self.keys)
+        self.table = cache(self._table)
         self.experiment = cache(self._experiment)
+
+    def _table(self, name: str) -> tables.Table:
+        table = tables.table(name, self.settings, self.workspace.manifest, self._writers)
+        return replace(table, rows=[replace(row, absent=row.absent or self._obstacle(row)) for row in table.rows])
+
+    def _obstacle(self, row: Row) -> str:
+        """Why a frozen row is left out, so that the rows which cost nothing are built all the same."""
+        if row.method == "zero-shot" and not self.frozen.reads_text(self._changed(self.settings, row.set)):
+            return "none of `encoders` reads text"
+        if row.method == "probe-filled" and not self.machine.has_gpu:
+            missing = missing_clips(self._selections(row).values())
+            recorded = self.workspace.ledger.clips  # Those are to be pulled, and the plan says so.
+            unmade = [own for own in missing if recorded.get(str(own.clip_dir), 0) <= len(own.made)]
+            if any(needs_gpu(own.collection.recipe.model) for own in unmade):
+                return "its clips are not made, and generating them needs a GPU, which this machine lacks"
+        return ""
 
     def _writers(self) -> list[str]:
         """Who wrote, or will write, the prompts of the study's classes. An earlier writer's are kept."""
@@ -130,11 +166,19 @@ class Experiments:
     def _method(row: Row, settings: Settings) -> Method:
         methods = METHODS | settings.methods
         if row.method not in methods:
-            raise UserError(f"Row {row.name} asks for the method `{row.method}`. The methods are {', '.join(methods)}.")
+            raise UserError(
+                f"Row {row.name} asks for the method `{row.method}`. The methods are {', '.join([*methods, *HEADS])}."
+            )
         return methods[row.method]
+
+    @staticmethod
+    def _head_method(row: Row, settings: Settings) -> HeadMethod | None:
+        return None if row.method in settings.methods else HEADS.get(row.method)
 
     def _selections(self, row: Row) -> dict[str, Selection]:
         settings = self._changed(self.settings, row.set)
+        if head := self._head_method(row, settings):
+            return self.selector.fill(settings, self.workspace.manifest.all_counts) if head.data == "filled" else {}
         if not any(stage.data in ("filled", "generated") for stage in self._method(row, settings).stages):
             return {}
         return self.selector.fill(settings) | self.selector.fill(self._changed(settings, row.borrow), row.focus)
@@ -177,13 +221,15 @@ class Experiments:
         """A row's runs on the clips of `clip_sets`."""
         row = self.row(table, name)
         settings = self._changed(self.settings, row.set)
-        method = self._method(row, settings)
         selections = self._selections(row)
+        if head := self._head_method(row, settings):
+            return self._frozen_experiment(table, row, settings, head, selections)
+        method = self._method(row, settings)
         sets = self.clip_sets
         held = self._held_back(row)
         test_clips = sets.generated(held, settings.cache) if held else sets.real("test", settings.cache)
         templates = [self._stage(scheduled(stage, settings.train), settings, selections) for stage in method.stages]
-        runs = []
+        runs: list[Run | HeadRun] = []
         for seed in settings.seeds:
             stages: list[Train] = []
             for template, _ in templates:
@@ -193,7 +239,30 @@ class Experiments:
             runs.append(Run(stages, Evaluate(settings, precision, sets.classes, sets.counts, test_clips, [model])))
         scores = {score.key: score for _, read in templates for score in read}
         distance = self._distance(settings, {name: selections[name] for name in row.focus}) if row.measured else None
-        return Experiment(table, row, settings, selections, held, runs, scores, distance)
+        return Experiment(table, row, settings, selections, held, runs, scores, distance, sets)
+
+    def _frozen_experiment(
+        self, table: str, row: Row, settings: Settings, method: HeadMethod, selections: dict[str, Selection]
+    ) -> Experiment:
+        sets = self.clip_sets.with_described
+        inputs, quality = self.head_inputs(method.data, settings, selections)
+        seeded = [replace(inputs, seed=seed) if method.data != "none" else inputs for seed in settings.seeds]
+        runs: list[Run | HeadRun] = [self.frozen.run(method, settings, sets, own) for own in seeded]
+        return Experiment(
+            table, row, settings, selections, {}, runs, {quality.key: quality} if quality else {}, None, sets
+        )
+
+    def head_inputs(
+        self, data: str, settings: Settings, selections: dict[str, Selection]
+    ) -> tuple[HeadInputs, Score | None]:
+        """What a head is fitted on, and any scores that it reads."""
+        sets = self.clip_sets.with_described
+        clips = NO_CLIPS if data == "none" else sets.for_stage(data, settings, selections)
+        inputs = self.frozen.inputs(settings, sets, clips)
+        if not clips.generated or settings.filter.action == "none":
+            return inputs, None
+        quality = self.quality(settings, selections, sets)
+        return replace(inputs, quality=quality.key, accepted=sets.accepted(selections.values())), quality
 
     def _stage(self, stage: Stage, settings: Settings, selections: dict[str, Selection]) -> tuple[Train, list[Score]]:
         """A stage with no seed, parent or key yet, and the scores that it reads."""
@@ -219,8 +288,8 @@ class Experiments:
         )
         return job, [score for score in (quality, entropies) if score]
 
-    def quality(self, settings: Settings, selections: dict[str, Selection]) -> Score:
-        sets = self.clip_sets
+    def quality(self, settings: Settings, selections: dict[str, Selection], sets: ClipSets | None = None) -> Score:
+        sets = sets or self.clip_sets
         made = sets.generated(selections, settings.cache, with_rejected=True)
         question = Quality(made, sets.real("train", settings.cache), settings.filter.text_weight)
         roles: list[Role] = ["image_model", "text_model"] if question.text_weight else ["image_model"]

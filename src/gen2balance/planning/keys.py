@@ -40,7 +40,7 @@ class Keys:
         self.revisions = Revisions(workspace.manifest)
         self.model_key = cache(workspace.model_key)
 
-    def _choose(
+    def choose(
         self, setting: Precision, keys: Callable[[Precision], Iterable[str]], path: Callable[[str], Path]
     ) -> tuple[Precision, str]:
         """The precision and key of a result. `keys` gives its key at a precision, and then any that it once had.
@@ -87,7 +87,7 @@ class Keys:
                 }
                 yield key(precision, format1.source_key(job.own_loss.source), outside_its_file)
 
-        precision, chosen = self._choose(settings.train.precision, keys, self.store.checkpoint)
+        precision, chosen = self.choose(settings.train.precision, keys, self.store.checkpoint)
         code = self.code.tokens(settings) | self.revisions.of(settings, job.clips, also_splits=("train", "pool"))
         cache_key = _key([self._views(settings, precision), settings.cache.tokens], code=code)
         return replace(job, precision=precision, key=chosen, cache_key=cache_key)
@@ -101,7 +101,7 @@ class Keys:
             other = None if precision == stage.precision else precision
             return [_key([format1.EVALUATION_CODE, stage.key, clips.key, how], code=code, precision=other)]
 
-        precision, key = self._choose(settings.train.precision, keys, self.store.result)
+        precision, key = self.choose(settings.train.precision, keys, self.store.result)
         return precision, TestedModel(key, stage.key, method.adjust, method.tau)
 
     def score(self, settings: Settings, question: Question, roles: list[Role], classes: list[str]) -> Score:
@@ -118,7 +118,7 @@ class Keys:
             encoders = {role: encoder(role, precision) for role in roles}
             return [_key([question.topic, encoders, classes, clips, options], code=code)]
 
-        precision, key = self._choose("auto", keys, self.store.result)
+        precision, key = self.choose("auto", keys, self.store.result)
         return Score(
             key, question, {role: encoder(role, precision) for role in roles}, settings.scoring, precision, classes
         )

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from gen2balance import hub
 from gen2balance.clipdir import clip_dirs
 from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId, ResultJob
@@ -14,14 +12,13 @@ from gen2balance.planning import reasons
 from gen2balance.planning.cost import Bill, Prices
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.graph import JobGraph
+from gen2balance.planning.machine import needs_gpu
 from gen2balance.planning.results import Results
 from gen2balance.planning.schedule import Schedule
 from gen2balance.planning.selection import ClassClips, Collection, Selection, by_source
 from gen2balance.planning.targets import LEAKS, REPORT, Demand, demand_of, result_in
 from gen2balance.store import Store
 from gen2balance.synthesis import release, weights
-
-CPU_MODEL_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Plan:
         keys = {score.key for score in self.demand.scores}
         for experiment in self.demand.experiments:
             keys |= {*experiment.scores, *([experiment.distance.key] if experiment.distance else [])}
-            keys |= {key for run in experiment.runs for key in (run.test_key, *(stage.key for stage in run.stages))}
+            keys |= {key for run in experiment.runs for key in (run.test_key, *run.model_keys)}
         return keys
 
     @property
@@ -167,7 +164,7 @@ def _conditions(experiments: Experiments, collections: list[Collection], bill: B
     imports = release.unfinished(experiments.workspace.store) if collections else []
     if imports:
         found.append(f"The import of {', '.join(imports)} did not finish. Repeat it, or its clips would be made again.")
-    large = sorted({collection.recipe.model for collection in collections if _needs_gpu(collection.recipe.model)})
+    large = sorted({collection.recipe.model for collection in collections if needs_gpu(collection.recipe.model)})
     if large and not experiments.machine.has_gpu:
         found.append(
             f"Generating with {', '.join(large)} needs a GPU, and this machine has none. Use `--profile slurm`, "
@@ -179,12 +176,6 @@ def _conditions(experiments: Experiments, collections: list[Collection], bill: B
             "Raise that, lower B (see `gen2balance plan --hours`), or set generator.preset to fast."
         )
     return found
-
-
-def _needs_gpu(model: str) -> bool:
-    if not hub.is_local(model):
-        return bool(model)
-    return sum(file.stat().st_size for file in Path(model).rglob("*.safetensors")) > CPU_MODEL_BYTES
 
 
 def _edited_generator(collection: Collection, store: Store) -> str | None:

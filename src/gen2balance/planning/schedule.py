@@ -7,12 +7,14 @@ from gen2balance.config import VIEWING
 from gen2balance.jobs.base import JobId
 from gen2balance.jobs.clips import ClipSet
 from gen2balance.jobs.evaluate import Evaluate
+from gen2balance.jobs.head import FitHead
 from gen2balance.jobs.score import Score, clip_sets
 from gen2balance.jobs.train import Train
 from gen2balance.names import digest
 from gen2balance.planning.caching import Caching
 from gen2balance.planning.cost import Prices
-from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.planning.experiments import Experiment, Experiments, Run
+from gen2balance.planning.frozen import Embedding
 from gen2balance.planning.generation import Generation
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.selection import Selection
@@ -29,8 +31,9 @@ def _pending_stages(demand: Demand, store: Store) -> list[Train]:
     return sorted(pending.values(), key=lambda stage: stage.depth)
 
 
-def _pending_scores(demand: Demand, stages: list[Train], store: Store) -> list[Score]:
+def _pending_scores(demand: Demand, stages: list[Train], heads: list[FitHead], store: Store) -> list[Score]:
     read = {key for stage in stages for key in (stage.quality, stage.entropies)}
+    read |= {head.inputs.quality for head in heads}
     wanted = list(demand.scores)
     for experiment in demand.experiments:
         wanted += [score for key, score in experiment.scores.items() if key in read]
@@ -41,7 +44,8 @@ def _pending_scores(demand: Demand, stages: list[Train], store: Store) -> list[S
 def _pending_tests(demand: Demand, store: Store) -> list[Evaluate]:
     """One job tests all the models that share a trunk and a test set."""
     groups: dict[str, dict[str, Evaluate]] = {}
-    for run in (run for experiment in demand.experiments for run in experiment.runs if not run.test.done(store)):
+    runs = (run for experiment in demand.experiments for run in experiment.runs if isinstance(run, Run))
+    for run in (run for run in runs if not run.test.done(store)):
         shared = [run.test.settings.model_dump(include=VIEWING), run.test.precision, run.test.clips.key]
         groups.setdefault(digest(shared), {})[run.test_key] = run.test
     merged = (list(tests.values()) for tests in groups.values())
@@ -57,10 +61,14 @@ class Schedule:
         self.graph = JobGraph()
         self._producers: dict[str, JobId] = {}
         self.stages = _pending_stages(demand, store)
-        scores = _pending_scores(demand, self.stages, store)
+        heads = [head for experiment in demand.experiments for head in experiment.heads if not head.done(store)]
+        embedding = Embedding(store)
+        for head in heads:
+            embedding.require(head.inputs, head.tested, head.shape_from)
+        scores = _pending_scores(demand, self.stages, heads, store)
         tests = _pending_tests(demand, store)
 
-        read = [stage.clips for stage in self.stages] + [test.clips for test in tests]
+        read = [stage.clips for stage in self.stages] + [test.clips for test in tests] + embedding.read
         read += [clips for score in scores for clips in clip_sets(score.question).values()]
         splits = dict.fromkeys(split for clip_set in read for split in clip_set.splits)
         read = list({clips.key: clips for clips in read}.values())
@@ -99,6 +107,11 @@ class Schedule:
             job = self.graph.add(test, needs + self.producers(model.stage for model in test.models))
             self._producers |= {model.key: job for model in test.models}
 
+        embedding.add_to(self.graph, self._reads)
+        for head in heads:
+            needs = embedding.jobs_for(self.graph, head.inputs, head.tested, head.shape_from)
+            self._producers[head.test_key] = self.graph.add(head, needs + self.producers([head.inputs.quality]))
+
         earlier = list(self.graph.jobs)
         for other in demand.jobs:
             if not other.done(store):
@@ -117,5 +130,5 @@ class Schedule:
 
     def jobs_of(self, experiment: Experiment) -> list[JobId]:
         """The last jobs that a row waits for."""
-        keys = [key for run in experiment.runs for key in (run.stages[-1].key, run.test_key)]
+        keys = [key for run in experiment.runs for key in (run.model_keys[-1], run.test_key)]
         return self.producers([*keys, experiment.distance.key if experiment.distance else None])

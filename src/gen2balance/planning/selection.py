@@ -145,11 +145,11 @@ class Selector:
 
     def fill(self, settings: Settings, names: Iterable[str] | None = None) -> dict[str, Selection]:
         """The clips that bring each class, or each one named, up to B."""
-        lacking = fill(self.manifest.counts, settings.B)
+        lacking = fill(self.manifest.all_counts, settings.B)
         source = self._collection(settings)
         return {
             name: self._select(self._class_clips(source, name), lacking[name], with_spares(lacking[name], settings))
-            for name in (lacking if names is None else names)
+            for name in (self.manifest.counts if names is None else names)
         }
 
     def _collection(self, settings: Settings) -> Collection:

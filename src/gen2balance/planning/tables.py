@@ -175,6 +175,21 @@ def forgetting(settings: Settings, manifest: Manifest) -> Table:
     return Table("Before and after stage 2, on real and on held-back generated clips", rows)
 
 
+def best(settings: Settings, manifest: Manifest) -> Table:
+    no_real = "" if manifest.counts else "there is no real training clip"
+    no_fill = "" if any(fill(manifest.all_counts, settings.B).values()) else "no class is below B"
+    rows = [
+        Row("zero-shot", "zero-shot"),
+        Row("real", "probe", absent=no_real),
+        Row("filled", "probe-filled", costed=True, absent=no_fill),
+    ]
+    return Table("The best model: class names alone, with your clips, and with the fill too", rows, "real")
+
+
+def heads(settings: Settings, manifest: Manifest) -> Table:
+    return Table("Heads on the frozen encoders", [Row("real", "probe"), Row("move", "move")])
+
+
 def parity(settings: Settings, manifest: Manifest) -> Table:
     return Table("Row (g) in both modes", [Row(mode, set={"train.mode": mode}) for mode in ("exact", "cached")])
 
@@ -182,6 +197,8 @@ def parity(settings: Settings, manifest: Manifest) -> Table:
 BUILDERS: dict[str, Callable[[Settings, Manifest], Table]] = {
     build.__name__: build
     for build in (
+        best,
+        heads,
         table5,
         table6,
         table4,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+from gen2balance.data.descriptions import PROFILES
 from gen2balance.jobs.base import Job
 from gen2balance.jobs.score import Score
 from gen2balance.planning.experiments import Experiment, Experiments
@@ -39,10 +40,16 @@ def _scores(experiments: Experiments) -> Demand:
     return Demand(scores=[experiments.fill_quality()] if any(selection.needed for selection in fill.values()) else [])
 
 
+def _profiles(experiments: Experiments) -> Demand:
+    """If they serve as the classes' descriptions, even a class that gets no clip needs one."""
+    if experiments.settings.dataset.descriptions != PROFILES:
+        return Demand(profiles=experiments.listed_clips())
+    fill = experiments.selector.fill(experiments.settings)
+    return Demand(profiles=[Selection(own.source, 1, own.source.first(1)) for own in fill.values()])
+
+
 STEPS = {
-    "profiles": Step(
-        "Action profiles alone, to correct in data/profiles.", lambda e: Demand(profiles=e.listed_clips())
-    ),
+    "profiles": Step("Action profiles alone, to correct in data/profiles.", _profiles),
     "prompts": Step("The prompts that `tables` need.", lambda e: Demand(prompts=e.listed_clips())),
     "clips": Step("The clips that `tables` need.", lambda e: Demand(clips=e.listed_clips())),
     "models": Step("Trains and tests every row of `tables`.", lambda e: Demand(experiments=e.listed())),

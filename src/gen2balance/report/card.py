@@ -37,33 +37,44 @@ def dataset_card(store: Store, clips: Mapping[str, int]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def model_card(about: Mapping[str, Any]) -> str:
-    scores = ", ".join(f"{group} {value:.1f}%" for group, value in about["accuracy"].items() if value is not None)
+def _fine_tuned(about: Mapping[str, Any]) -> list[str]:
+    """Where the model came from, and how it sees a video."""
     seen = about["settings"]
+    clock = " at 30 fps" if seen["video"]["sampling"] == "time" else ""
+    correction = f" It applies a prior correction ({about['adjust']}) that transformers does not."
+    return [
+        f"The last block and the head of {plain(about['base'])}, trained with gen2balance as row "
+        f"{plain(about['row'])}, in {about['mode']} mode, from {sum(about['counts']):,} real clips and any that the "
+        "row added. The base model's licence applies.",
+        f"A view is {seen['backbone']['frames']} frames, {seen['video']['stride']} apart{clock}. The prediction is the "
+        f"mean softmax over {seen['evaluation']['temporal_views']} x {seen['evaluation']['spatial_views']} views."
+        + ("" if about["adjust"] == "none" else correction),
+    ]
+
+
+def _frozen(about: Mapping[str, Any]) -> list[str]:
+    return [
+        f"A head on the frozen encoders {plain(', '.join(about['encoders']))}, fitted with gen2balance as row "
+        f"{plain(about['row'])}, from {about['clips']['real']:,} real clips and {about['clips']['generated']:,} added "
+        "ones. Each encoder's licence applies.",
+        f"It sees frames spread over a whole video, and was fitted on clips of about {about['seconds']:g} s. Below a "
+        f"probability of {about['threshold']:.2f} it says that it does not know.",
+    ]
+
+
+def model_card(about: Mapping[str, Any], *, onnx: bool = False) -> str:
+    scores = ", ".join(f"{group} {value:.1f}%" for group, value in about["accuracy"].items() if value is not None)
+    origin, viewing = _frozen(about) if "encoders" in about else _fine_tuned(about)
+    usage = "pip install onnxruntime av\npython THIS_FOLDER/predict.py" if onnx else "gen2balance predict THIS_FOLDER"
+    counts = [f"| {plain(name)} | {count} |" for name, count in zip(about["classes"], about["counts"], strict=True)]
     lines = [
         "---\npipeline_tag: video-classification\ntags: [gen2balance, long-tail]\n---",
         f"# A video classifier for {len(about['classes'])} classes",
-        f"The last block and the head of {plain(about['base'])}, "
-        f"trained with gen2balance as row {plain(about['row'])}, in "
-        f"{about['mode']} mode, from {sum(about['counts']):,} real clips and any that the row added. "
-        "The base model's licence applies.",
+        origin,
         f"Class-average accuracy on its own test clips, averaged over the row's seeds: {scores}. "
         "It knows only the classes below, and gives one of them for any video.",
-        "```\ngen2balance predict THIS_FOLDER VIDEO\n```",
-        f"A view is {seen['backbone']['frames']} frames, {seen['video']['stride']} apart"
-        f"{' at 30 fps' if seen['video']['sampling'] == 'time' else ''}. The prediction is the mean softmax over "
-        f"{seen['evaluation']['temporal_views']} x {seen['evaluation']['spatial_views']} views."
-        + (
-            ""
-            if about["adjust"] == "none"
-            else f" It applies a prior correction ({about['adjust']}) that transformers does not."
-        ),
-        "\n".join(
-            [
-                "| Class | Real clips |",
-                "|---|---|",
-                *(f"| {plain(c)} | {n} |" for c, n in zip(about["classes"], about["counts"], strict=True)),
-            ]
-        ),
+        f"```\n{usage} VIDEO\n```",
+        viewing,
+        "\n".join(["| Class | Real clips |", "|---|---|", *counts]),
     ]
     return "\n\n".join(lines) + "\n"

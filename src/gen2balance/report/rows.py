@@ -30,7 +30,8 @@ class RowResult:
         tests = []
         for keys in zip(self.spec.tests, *self.spec.further_folds, strict=True):
             folds = [read_json(self.store.result(key)) for key in keys]
-            joined = {name: [x for fold in folds for x in fold[name]] for name in ("clips", "labels", "predicted")}
+            listed = folds[0].keys() & {"clips", "labels", "predicted", "confidence"}
+            joined = {name: [x for fold in folds for x in fold[name]] for name in listed}
             tests.append(folds[0] | joined)
         return tests
 
@@ -70,6 +71,10 @@ class RowResult:
         values = {name: [v for seed in seeds if (v := seed[name]) is not None] for name in seeds[0]}
         metrics: Line = {name: round(statistics.fmean(v), 2) if v else None for name, v in values.items()}
         metrics |= {f"{name}_std": round(statistics.stdev(v), 2) for name, v in values.items() if len(v) > 1}
+        if "confidence" in self.tests[0]:
+            pairs = zip(self.tests, self.right, strict=True)
+            errors = [accuracy.calibration_error(test["confidence"], right) for test, right in pairs]
+            metrics["calibration_error"] = statistics.fmean(errors)
         if spec.distance:
             found = read_json(self.store.result(spec.distance.key))
             metrics[spec.distance.distance_column] = found["distance"]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+FROZEN = "frozen"
+"""The mode of a row that fits a head on frozen encoders."""
 SHOWN = 3
 """Real clips, and generated ones, that the report shows of each class."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gen2balance import video
 from gen2balance.features.layout import Example
 from gen2balance.scoring import measures
 from gen2balance.scoring.embeddings import Embeddings
@@ -13,6 +14,7 @@ from gen2balance.scoring.measures import Vectors
 
 Clips = Sequence[Example]
 KNOWN_COPIES = 32
+COPY_MARGIN = 0.05
 
 
 def entropies(text_model: Embeddings, classes: Sequence[str], made: Clips) -> dict[str, Any]:
@@ -73,7 +75,7 @@ def leaks(image_model: Embeddings, made: Clips, real: Clips, test: Clips) -> dic
     made_vectors = image_model.clips(made)
     test_vectors = image_model.clips(test)
     known = np.linspace(0, len(test) - 1, min(len(test), KNOWN_COPIES)).astype(int)
-    copies = np.stack([image_model.encoder.clip(test[n].path, crop=0.05) for n in known])
+    copies = np.stack([_cropped_copy(image_model, test[n]) for n in known])
     threshold = float(np.quantile((measures.unit(copies) * measures.unit(test_vectors[known])).sum(1), 0.1))
     closest, cosines = measures.nearest(test_vectors, made_vectors)
     _, controls = measures.nearest(test_vectors, real_vectors)
@@ -94,6 +96,14 @@ def leaks(image_model: Embeddings, made: Clips, real: Clips, test: Clips) -> dic
     }
     pairs.sort(key=lambda pair: pair["cosine"], reverse=True)
     return {"threshold": threshold, "quantiles": quantiles, "pairs": pairs}
+
+
+def _cropped_copy(image_model: Embeddings, clip: Example) -> Vectors:
+    encoder = image_model.encoder
+    frames = video.spread(clip.path, encoder.frames, side=encoder.side)
+    height, width = frames.shape[1:3]
+    top, left = int(height * COPY_MARGIN), int(width * COPY_MARGIN)
+    return encoder.embed(frames[:, top : height - top, left : width - left]).mean(0)
 
 
 def _first(clips: Clips, sizes: Mapping[int, int]) -> list[int]:

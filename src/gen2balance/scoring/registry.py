@@ -12,7 +12,7 @@ from gen2balance.config import Scoring
 from gen2balance.store import Store
 
 if TYPE_CHECKING:
-    from gen2balance.scoring.encoders import Encoder
+    from gen2balance.scoring.encoders.base import Encoder
 
 Role = Literal["image_model", "text_model", "i3d", "viclip"]
 
@@ -25,25 +25,25 @@ class EncoderInfo:
 
 
 def _image_model(settings: Scoring, precision: str, store: Store) -> Encoder:
-    from gen2balance.scoring.encoders import ImageModel
+    from gen2balance.scoring.encoders.measuring import ImageModel
 
     return ImageModel(hub.locate(settings.image_model, store), precision)
 
 
 def _text_model(settings: Scoring, precision: str, store: Store) -> Encoder:
-    from gen2balance.scoring.encoders import TextModel
+    from gen2balance.scoring.encoders.measuring import text_model
 
-    return TextModel(hub.locate(settings.text_model, store), precision)
+    return text_model(hub.locate(settings.text_model, store), precision)
 
 
 def _i3d(settings: Scoring, precision: str, store: Store) -> Encoder:
-    from gen2balance.scoring.encoders import I3D
+    from gen2balance.scoring.encoders.measuring import I3D
 
     return I3D(Path(settings.i3d or ""), settings.i3d_sha256)
 
 
 def _viclip(settings: Scoring, precision: str, store: Store) -> Encoder:
-    from gen2balance.scoring.encoders import ViCLIP
+    from gen2balance.scoring.encoders.measuring import ViCLIP
 
     return ViCLIP(Path(settings.viclip or ""), agreed=settings.run_viclip_code)
 

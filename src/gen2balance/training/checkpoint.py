@@ -1,4 +1,4 @@
-"""A trained top in safetensors, with a record of what made it and a hash of its weights."""
+"""A trained top or head in safetensors, with a record of what made it and a hash of its weights."""
 
 import hashlib
 import json
@@ -18,7 +18,8 @@ from gen2balance.store import Store
 if TYPE_CHECKING:
     from gen2balance.features.vit import Top
 
-FORMAT = 1
+FORMAT = 2
+"""That of a head on frozen encoders. A trained top is still written as format 1."""
 
 
 def _hash(weights: dict[str, np.ndarray]) -> str:
@@ -26,8 +27,13 @@ def _hash(weights: dict[str, np.ndarray]) -> str:
 
 
 def encode(top: "Top", record: dict[str, Any]) -> bytes:
-    weights = {name: value.cpu().contiguous().numpy() for name, value in top.state_dict().items()}
-    return save(weights, {"gen2balance": json.dumps(record | {"format": FORMAT, "sha256": _hash(weights)})})
+    return encode_arrays({name: value.cpu().numpy() for name, value in top.state_dict().items()}, record)
+
+
+def encode_arrays(weights: dict[str, np.ndarray], record: dict[str, Any]) -> bytes:
+    weights = {name: value.copy(order="C") for name, value in weights.items()}
+    version = 2 if "encoders" in record else 1
+    return save(weights, {"gen2balance": json.dumps(record | {"format": version, "sha256": _hash(weights)})})
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from gen2balance.video.inspection import inspect
 from gen2balance.video.opening import MAX_BYTES, Unreadable
 from gen2balance.video.picture import Frames, middle_square
 from gen2balance.video.reading import VideoFile, excerpt, scan, spread
-from gen2balance.video.writing import write
+from gen2balance.video.writing import write, write_raw
 
 __all__ = [
     "MAX_BYTES",
@@ -20,4 +20,5 @@ __all__ = [
     "scan",
     "spread",
     "write",
+    "write_raw",
 ]

@@ -38,6 +38,10 @@ class VideoFile:
     def __len__(self) -> int:
         return len(self.times)
 
+    def evenly(self, count: int) -> NDArray[np.int64]:
+        """The numbers of the middle frames of `count` equal parts."""
+        return ((np.arange(count) + 0.5) * len(self) / count).astype(np.int64)
+
     def read(self, indices: Sequence[int] | NDArray[np.int64], reader: str = "pyav", side: int | None = None) -> Frames:
         """Those frames, each decoded once, with the short side reduced to at most `side`."""
         wanted, back = np.unique(indices, return_inverse=True)
@@ -169,7 +173,7 @@ def _scan(path: Path | str) -> VideoFile:
 def spread(path: Path | str, count: int, side: int | None = None) -> Frames:
     """The middle frames of `count` equal parts of a video."""
     video = scan(path)
-    return video.read(((np.arange(count) + 0.5) * len(video) / count).astype(np.int64), side=side)
+    return video.read(video.evenly(count), side=side)
 
 
 def excerpt(path: Path | str, seconds: float, fps: int, side: int) -> Frames:

@@ -7,6 +7,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from gen2balance.video.picture import Frames
+
 
 def write(
     target: Path | IO[bytes],
@@ -30,3 +32,13 @@ def write(
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")))
         container.mux(stream.encode())
+
+
+def write_raw(target: Path, frames: Frames, fps: int = 30) -> None:
+    """Writes frames that read back exactly."""
+    with av.open(str(target), "w", format="nut") as container:
+        stream = container.add_stream("rawvideo", rate=fps)
+        stream.height, stream.width = frames.shape[1:3]
+        stream.pix_fmt = "rgb24"
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")))

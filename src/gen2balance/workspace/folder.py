@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gen2balance import config, hub, plugins
-from gen2balance.config import Settings
+from gen2balance.config import FrozenModel, Settings
 from gen2balance.data.manifest import Manifest, Survey
 from gen2balance.data.probe import Prober
 from gen2balance.data.survey import survey
@@ -68,6 +68,21 @@ class Workspace:
     def own_writer(self, settings: Settings) -> Plugin | None:
         return plugins.find("prompts.writer", settings.prompts.writer, WRITERS, settings.prompts.options, self.root)
 
+    def own_encoder(self, model: FrozenModel) -> Plugin | None:
+        return plugins.find("encoders", model.model, (), model.options, self.root) if ".py:" in model.model else None
+
+    def encoder_identity(self, model: FrozenModel) -> str:
+        """A hub id, or a hash of a folder or of a user's code."""
+        own = self.own_encoder(model)
+        if own and not own.has("embed"):
+            raise UserError(f"encoders: {own} must be a class with an `embed` method.")
+        if own:
+            return digest([own.revision(method) for method in ("embed", "embed_texts") if own.has(method)])
+        return self.model_key(model.model)
+
+    def _is_path(self, model: str) -> bool:
+        return ".py:" not in model and (model.startswith((".", "~")) or self.path(model).exists())
+
     def resolved(self, settings: Settings) -> Settings:
         """Checks the generator and the writer, and makes absolute every model that is a path and not a hub id."""
         self.own_generator(settings)
@@ -76,9 +91,12 @@ class Workspace:
             f"{part}.{key}": getattr(getattr(settings, part), key) for part, keys in _MODELS.items() for key in keys
         }
         named["prompts.model"] = settings.prompts.model if settings.prompts.writer == "local" else None
-        paths = {k: v for k, v in named.items() if v and (v.startswith((".", "~")) or self.path(v).exists())}
+        paths = {k: v for k, v in named.items() if v and self._is_path(v)}
         paths |= {f"scoring.{key}": v for key in ("i3d", "viclip") if (v := getattr(settings.scoring, key))}
-        return settings.changed({key: str(self.path(value)) for key, value in paths.items()})
+        changes: dict[str, Any] = {key: str(self.path(value)) for key, value in paths.items()}
+        if local := {own.model: str(self.path(own.model)) for own in settings.encoders if self._is_path(own.model)}:
+            changes["encoders"] = [vars(own) | {"model": local.get(own.model, own.model)} for own in settings.encoders]
+        return settings.changed(changes)
 
     @cached_property
     def store(self) -> Store:

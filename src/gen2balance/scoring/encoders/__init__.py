@@ -1,0 +1,1 @@
+"""Frozen networks that turn clips, and some of them text, into vectors."""
