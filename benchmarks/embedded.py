@@ -18,6 +18,7 @@ from gen2balance.files import file_hash
 from gen2balance.names import digest
 from gen2balance.scoring.embeddings import Embeddings, embed_clips
 from gen2balance.scoring.named import NamedEncoder
+from gen2balance.store import Store
 from gen2balance.training.probe import Probe, fit_probe, zero_shot
 from gen2balance.training.stored import StoredFeatures
 from gen2balance.training.wordings import Wordings
@@ -56,7 +57,7 @@ class Embedded:
             for model in encoders or Settings().encoders
         ]
         for encoder in named:
-            hub.locate(encoder.settings.model, download=True)
+            hub.obtain(encoder.settings.model, Store(cache))
         stores = [Embeddings(partial(encoder.open, "auto", None), cache / encoder.key) for encoder in named]
         embed_clips(stores, self.examples)
         self.stored = StoredFeatures(stores, [own.family(None).text_share for own in named], self.examples[0].uid)

@@ -57,7 +57,7 @@ def test_a_format_1_workspace_opens_whole_and_nothing_is_made_again(tmp_path):
     space.run("snakemake summary.txt && dvc repro && gen2balance verify")
     assert (space.root / "summary.txt").read_text().split() == ["row", *"abcdefg"]
     assert figures(space) == tables and space.checkpoints() == trained
-    space.assert_kept(made)
+    assert {name: file for name, file in space.made().items() if "/correction-" not in name} == made
     assert_same_answers(space)
 
     (stage, _) = space.stages("defaults", "sketch")

@@ -13,6 +13,7 @@ from gen2balance.files import file_hash
 from gen2balance.scoring import measures, questions, verdicts
 from gen2balance.scoring.embeddings import Embeddings
 from gen2balance.scoring.encoders import measuring
+from gen2balance.scoring.encoders.base import embed_video
 from gen2balance.scoring.registry import ENCODERS
 from gen2balance.scoring.selection import select
 from gen2balance.store import Store

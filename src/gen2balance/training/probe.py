@@ -18,12 +18,13 @@ from gen2balance.training.ridge import Indices, Linear, balanced, class_sums, fi
 from gen2balance.training.summaries import CHUNK, Layout, Wording
 
 PENALTIES = (0.5, 0.15, 2.0)
-GENERATED_WORTH = (0.3, 0.1, 0.8)
+GENERATED_WORTH = (0.3, 0.04, 0.8)
 """As a share of a real clip's. The first of each choice is taken where there are no folds."""
 RIDGE_WEIGHT = 10.0
 ENOUGH_HELD_OUT = 3000
 """More clips than this would not change a choice."""
 FEW_CLASSES = 5
+FEW_CLIPS = 30
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,8 @@ class _Fitting:
         self.layout = layout
         self.wordings = wordings
         self.real = np.flatnonzero(~clips.generated)
-        self.scale = layout.scale(clips.features)
+        typical = self.real if len(self.real) >= FEW_CLIPS else np.arange(len(clips.labels))
+        self.scale = layout.scale(clips.features[typical[:: max(1, len(typical) // ENOUGH_HELD_OUT)]])
         self.cosines = [clips.features[:, wording.columns] @ wording.vectors.T for wording in wordings]
         np.multiply(clips.features, self.scale, out=clips.features)
         self.folds = grouped_folds(clips.labels[self.real], clips.sources[self.real], seed)
@@ -188,7 +190,7 @@ class _Fitting:
         counts = np.bincount(labels, minlength=clips.classes)
         expected = np.bincount(labels, own_probability(real_only.held_out.probabilities, labels), clips.classes)
         expected = (expected + 0.1) / (counts + 1)
-        return np.where(counts > 0, np.minimum(1, 2 * known / expected) ** 2, 1)
+        return np.where((counts > 0) & (known > 0), np.minimum(1, 2 * known / expected) ** 2, 1)
 
     def lift_for_empty_classes(self, choice: _Choice) -> tuple[float, float]:
         """A bias and a further weight of the words, for the classes that have no clip and so no help from the ridge.

@@ -12,7 +12,6 @@ TEXT_SCALE = 90.0
 """From cosines to logits, for all encoders and wordings together."""
 DIRECTION_WEIGHT = {True: 0.5, False: 1.0}
 """By whether the encoder reads text. Those that do were trained mostly on what one frame shows."""
-SPREAD_CLIPS = 4000
 CHUNK = 4096
 
 
@@ -68,7 +67,7 @@ class Layout:
 
     def scale(self, features: Vectors) -> Vectors:
         """A factor for each column. Columns then vary alike, and a clip lies at about 1 from the mean."""
-        variance = features[:: max(1, len(features) // SPREAD_CLIPS)].var(0, dtype=np.float64)
+        variance = features.var(0, dtype=np.float64)
         scale = np.zeros(self.size)
         for encoder, share in enumerate(self.text_shares):
             for columns, weight in zip(self.columns(encoder), (1, DIRECTION_WEIGHT[share > 0]), strict=True):

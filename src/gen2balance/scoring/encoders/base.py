@@ -36,10 +36,10 @@ class Encoder(nn.Module):
         """Moves it to its device. In bf16, matrices are cast once and not in every call; sums stay in float32."""
         if hardware.uses_bf16(self.precision, self.device):
             for layer in self.modules():
-                if isinstance(layer, nn.Linear):
+                if isinstance(layer, nn.Linear | nn.MultiheadAttention):
                     layer.bfloat16()
                 elif isinstance(layer, nn.Conv2d | nn.Conv3d):
-                    layer.register_forward_hook(lambda _, __, output: output.float())
+                    layer.register_forward_hook(lambda _, __, patches: _as_tokens(patches))
         return self.to(self.device).eval()
 
     @torch.no_grad()
@@ -55,6 +55,11 @@ class Encoder(nn.Module):
             return np.zeros((len(texts), 0), np.float32)
         with autocast(self.precision, self.device):
             return self.encode_text(list(texts)).float().cpu().numpy()
+
+
+def _as_tokens(patches: Tensor) -> Tensor:
+    """In float32, and with channels last in memory. Otherwise every later block pays to transpose them."""
+    return patches.float().movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def embed_video(encoders: Sequence[Encoder], path: str) -> list[Vectors]:
