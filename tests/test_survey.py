@@ -78,7 +78,7 @@ def test_validation_never_reads_the_test_set(folder):
     shutil.rmtree(folder / "test")
     found = look(folder, train="pool", validation=0.4, ratio=3)
     assert not found.errors and sorted(found.manifest.counts.values()) == [1, 2, 3]
-    assert len(found.manifest.split("test")) == 6
+    assert len(found.manifest.split("test")) == 6 and "dataset.test is not scored on." in found.notes
 
 
 def test_the_order_of_a_list_changes_nothing(folder):
@@ -95,13 +95,13 @@ def test_absent_videos_leave_the_manifest_standing_unless_the_setting_changed(fo
     saved.save(folder / "manifest.json")
     shutil.rmtree(folder / "train")
     found = look(folder, Manifest.load(folder / "manifest.json"))
-    assert (found.errors, found.manifest.clips, set(found.absent)) == ([], saved.clips, {"train", "test"})
+    assert (found.errors, found.manifest.clips, set(found.absent)) == ([], saved.clips, {"train", "test", "unused"})
     assert "does not exist" in look(folder, saved, train="typo").errors[0]
 
 
 class Trusting(Prober):
     def videos(self, paths):
-        return {path: Facts(digest(path, 64)) for path in paths}
+        return {path: Facts(digest(path, 64), seconds=10) for path in paths}
 
 
 @pytest.mark.data

@@ -2,6 +2,7 @@ import ctypes
 import importlib.util
 import io
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ from functools import partial
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from gen2balance import video
 from gen2balance.config import Video
@@ -173,3 +175,196 @@ def test_a_clips_bytes_do_not_depend_on_what_was_in_memory():
             video.write(file := io.BytesIO(), clip, 16)
             files.add(file.getvalue())
     assert len(files) == len(clips)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.mp4", "libx264"),
+        ("a.mov", "libx265"),
+        ("a.mkv", "libx264"),
+        ("a.avi", "mpeg4"),
+        ("a.ts", "libx264"),
+        ("a.mpg", "mpeg2video"),
+        ("a.flv", "libx264"),
+        ("a.h264", "libx264"),
+    ],
+)
+def test_a_segment_has_the_frames_of_its_seconds(tmp_path, name, codec):
+    path = encode(tmp_path / name, numbered(700), codec)
+    slack = int(name == "a.mpg")  # Several small frames share one time stamp there.
+    for first, count in ((0, 5), (249, 3), (260, 300), (498, 10), (690, 10)):
+        file = video.scan(f"{path}#t={first / 25},{(first + count) / 25}")
+        assert len(file) == count and file.times[-1] == pytest.approx((count - 1) / 25)
+        assert numbers(file.read([0, 2, count - 1])) == pytest.approx([first, first + 2, first + count - 1], abs=slack)
+    assert name == "a.h264" or file.index.skip < 450, "it was decoded from the top"
+    with pytest.raises(video.Unreadable, match="no frames from 30 s"):
+        video.scan(f"{path}#t=30,31")
+
+
+def test_a_folder_of_frames_is_read_in_numerical_order(tmp_path):
+    for number, picture in enumerate(numbered(12)):
+        Image.fromarray(picture).save(tmp_path / f"img_{number}.png")
+    Image.fromarray(picture).save(tmp_path / "flow_x_1.png")
+    assert numbers(video.spread(tmp_path, 6)) == [1, 3, 5, 7, 9, 11] and video.inspect(
+        str(tmp_path)
+    ).seconds == pytest.approx(0.4)
+    (tmp_path / "img_7.png").write_text("broken")
+    with pytest.raises(video.Unreadable, match=r"img_7\.png"):
+        video.inspect(str(tmp_path))
+
+
+def tagged(path, pixels, tag, pix_fmt="yuv420p", source_format="rgb24"):
+    """Losslessly coded, after `tag` has set something on the stream."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=25, options={"qp": "0"})
+        stream.height, stream.width, stream.pix_fmt = *pixels.shape[1:3], pix_fmt
+        tag(stream)
+        for picture in pixels:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), source_format)))
+        container.mux(stream.encode())
+    return video.scan(path)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_anamorphic_pixels_are_made_square(tmp_path, reader):
+    def squeeze(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
+
+    assert tagged(tmp_path / "a.mp4", numbered(2), squeeze).read([1], reader).shape == (1, 32, 96, 3)
+    assert not video.inspect(str(tmp_path / "a.mp4")).is_plain
+
+
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [
+        ((-1, 0, 0, 1), lambda picture: picture[:, ::-1]),
+        ((1, 0, 0, -1), lambda picture: picture[::-1]),
+        ((0, 1, 1, 0), lambda picture: picture.transpose(1, 0, 2)),
+        ((0, -1, -1, 0), lambda picture: picture[::-1, ::-1].transpose(1, 0, 2)),
+        ((0, 1, -1, 0), lambda picture: np.rot90(picture, -1)),
+    ],
+)
+def test_a_display_matrix_is_applied_whole(tmp_path, matrix, shown):
+    """By ISO 14496-12, the matrix (a, b, c, d) shows the point (x, y) at (a x + c y, b x + d y)."""
+    pixels = np.zeros((1, 32, 64, 3), np.uint8)
+    pixels[:, :8, :16] = 255
+    a, b, c, d = (n << 16 for n in matrix)
+    file = tagged(
+        tmp_path / "a.mp4", pixels, lambda stream: stream.set_display_matrix([a, b, 0, c, d, 0, 0, 0, 1 << 30])
+    )
+    assert np.array_equal(file.read([0], READERS[-1])[0] > 127, shown(pixels[0]) > 127)
+
+
+@pytest.mark.parametrize(("transfer", "grey", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)])
+def test_hdr_reference_levels_become_those_of_sdr(tmp_path, transfer, grey, white):
+    """ITU-R BT.2408's signal levels of a grey card (26 nits, so 255 x (26 / 203) ^ (1 / 2.4) = 108) and of white."""
+    signal = np.array([0, grey, white]).repeat(16)[None, None, :, None] * np.ones((1, 16, 1, 3))
+
+    def tag(stream):
+        stream.codec_context.color_trc = transfer
+
+    file = tagged(tmp_path / "a.mp4", (signal * 65535).astype(np.uint16), tag, "yuv420p10le", "rgb48le")
+    assert file.read([0])[0, 8, 8::16, 1].tolist() == pytest.approx([0, 108, 252], abs=4)
+
+
+def remuxed(source, target, change):
+    with av.open(str(source)) as old, av.open(str(target), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in change([packet for packet in old.demux(video=0) if packet.size]):
+            packet.stream = stream
+            new.mux(packet)
+    return target
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video"])
+def test_a_stream_that_starts_between_key_frames_starts_at_the_next(tmp_path, codec):
+    whole = encode(tmp_path / "a.ts", numbered(300), codec)
+    with av.open(str(whole)) as container:
+        first = next(n for n, frame in enumerate(container.decode(video=0)) if n >= 41 and frame.key_frame)
+    file = video.scan(remuxed(whole, tmp_path / "b.ts", lambda packets: packets[41:]))
+    assert numbers(file.read([0, 10, len(file) - 1])) == [first, first + 10, 299]
+    assert not video.inspect(str(file.path)).damaged
+
+
+def field_coded(lumas):
+    """H.264 that has a picture for each field, written bit by bit since x264 cannot. Each is one raw macroblock."""
+
+    def unit(header, bits, raw=b""):
+        bits = bits.replace(" ", "") + ("" if raw else "1")
+        body = int(bits + "0" * (-len(bits) % 8), 2).to_bytes(-(-len(bits) // 8)) + (raw and raw + b"\x80")
+        return b"\0\0\0\1" + bytes([header]) + re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", body)
+
+    timing = f"1 0000 1 {1:032b} {50:032b} 1 0000"
+    data = unit(0x67, f"{77:08b} {0:08b} {30:08b} 1 1 011 010 0 1 1 0 0 1 0 {timing}")
+    data += unit(0x68, "1 1 0 0 1 1 1 0 00 1 1 1 0 0 0")
+    fields = []
+    for number, luma in enumerate(lumas):
+        raw = bytes([luma] * 256 + [128] * 128)
+        fields.append(data + unit(0x65, f"1 0001000 1 0000 1 0 {'010' if number % 2 else '1'} 00 1 000011010", raw))
+        fields.append(unit(0x61, "1 0001000 1 0000 1 1 0 1 000011010", raw))
+    return fields
+
+
+def test_field_coded_video_plays_at_its_true_speed(tmp_path):
+    with av.open(str(tmp_path / "a.MTS"), "w", format="mpegts") as container:
+        stream = container.add_stream("h264", rate=25)
+        stream.width, stream.height = 16, 32
+        for number, field in enumerate(field_coded(range(20, 220, 4))):
+            packet = av.Packet(field)
+            packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 50), number, number
+            container.mux(packet)
+    file = video.scan(tmp_path / "a.MTS")
+    assert len(file) == 50 and file.times[10] == pytest.approx(0.4)
+    assert (file.read([10, 49])[:, 0, 0, 0] * (219 / 255) + 16).tolist() == pytest.approx([60, 216], abs=2)
+
+
+def test_sound_with_a_cover_picture_is_unreadable(tmp_path):
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        sound, cover = container.add_stream("aac", rate=8000, layout="mono"), container.add_stream("mjpeg")
+        cover.width, cover.height, cover.pix_fmt, cover.disposition = 64, 32, "yuvj420p", 1024
+        container.mux(cover.encode(av.VideoFrame.from_ndarray(numbered(1)[0], "rgb24")))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
+        silence.sample_rate = 8000
+        container.mux(sound.encode(silence) + sound.encode())
+    with pytest.raises(video.Unreadable, match="cover picture"):
+        video.inspect(str(tmp_path / "a.mp4"))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "libx264"), ("a.mkv", "libx265"), ("a.avi", "mpeg4"), ("a.ts", "libx264")]
+)
+def test_a_damaged_video_is_found_at_once_or_else_reads_to_its_end(tmp_path, name, codec):
+    rng = np.random.default_rng(0)
+    path = encode(tmp_path / name, rng.integers(256, size=(60, 32, 32, 3), dtype=np.uint8), codec)
+    sound, found = path.read_bytes(), []
+    assert not video.inspect(str(path)).damaged
+    for share in (0.001, 0.01, 0.05, 0.3):
+        start, size = len(sound) // 3, int(share * len(sound))
+        path.write_bytes(sound[:start] + rng.bytes(size) + sound[start + size :])
+        try:
+            found.append(bool(video.inspect(str(path)).damaged))
+        except video.Unreadable:
+            found.append(True)
+        if not found[-1]:
+            file = video.scan(path)
+            assert len(file.read(range(len(file)))) > 30
+    assert found[-1] or name == "a.ts"  # A transport stream loses those frames, and plays on.
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.avi", "libx264"), ("a.mpg", "mpeg2video"), ("a.ts", "libx264")])
+def test_both_readers_give_the_frames_asked_for_in_any_container(tmp_path, name, codec):
+    file = video.scan(encode(tmp_path / name, numbered(60), codec))
+    assert numbers(file.read([0, 16, 32, 48], READERS[-1])) == [0, 16, 32, 48]
+
+
+def test_a_view_is_spread_over_a_short_clip_except_under_the_papers_stride():
+    times = np.arange(12) / 25
+
+    def view(sampling):
+        timeline = frames.timeline(times, Video(sampling=sampling, stride=16), 4)
+        training = frames.training_frames(len(timeline), 4, 16, np.random.default_rng(0))
+        return timeline[training].tolist(), timeline[frames.scoring_frames(len(timeline), 4, 16, 1)[0]].tolist()
+
+    assert view("time") == ([0, 4, 8, 11], [0, 3, 6, 9])
+    assert view("stride") == ([0] * 4, [0] * 4)
