@@ -64,6 +64,7 @@ def test_lists_as_people_save_them(tmp_path, text):
         ("path,label\na.mp4,run\n".encode("utf-16"), "not UTF-8"),
         ("path,label,split\na.mp4,run,train\nb.mp4,run,trian\n", "split column says `trian` for b.mp4"),
         ("path,label,split\na.mp4,run,train\nb.mp4,run,\n", "split column says nothing"),
+        ("a.mp4,1.0\nb.mp4,NaN\n", r"no class for:\s+- b\.mp4"),
         ("a.mp4 0\nb.mp4 0 1\n", "b.mp4 the label `0 1`.*one class"),
         ("path,label\na.mp4,run\nb.mp4,hop\nc.mp4,run;hop\n", "`run;hop`.*one class"),
         ('path,label\na.mp4,"{""choices"":[""run"",""hop""]}"\n', "one class"),
@@ -88,7 +89,7 @@ names = st.text("abZé日 ,;|\"'()#=", min_size=1, max_size=8).map(str.strip).fi
 
 @given(st.lists(st.tuples(names, names), min_size=1, max_size=6), st.sampled_from(",;\t"), st.booleans(), st.booleans())
 def test_any_spreadsheet_reads_back(pairs, separator, swapped, titled):
-    rows, text = [(f"{path}.mp4", label) for path, label in pairs], io.StringIO()
+    rows, text = [(f"{path}.mp4", " ".join(f"x{label}".split())) for path, label in pairs], io.StringIO()
     lines = [row[::-1] if swapped else row for row in [("Path", "Label"), *rows]]
     csv.writer(text, delimiter=separator).writerows([["Clips", ""], []] * titled + lines)
     with tempfile.TemporaryDirectory() as folder:
@@ -110,7 +111,7 @@ def test_numbers_take_their_names_from_beside_the_list(tmp_path):
         ("time_start;time_end", "1:01;01:00:02.5", (61, 3602.5)),
         ("onset;offset", "00:00:01,500;2s", (1.5, 2)),
         ("startMs;endMs", "1500;4000", (1.5, 4)),
-        ("begin;duration", "10;2", (10, 12)),
+        ("begin;duration", "1.0E+01;2", (10, 12)),
         ("start;end", ";", None),
     ],
 )
@@ -244,7 +245,8 @@ def test_split_folders_and_folders_of_frames(tmp_path):
         ("test/run/v", "run", "test"),
         ("test/hop/1.xyz", "hop", "test"),
     }
-    assert ["spare/run/1.mp4" in found.notes[0], "Train/run/thumbs" in found.notes[1]] == [True, True]
+    frames, spare, thumbnails = found.notes
+    assert "test/run/v" in frames and "spare/run/1.mp4" in spare and "Train/run/thumbs" in thumbnails
     assert [entry.label for entry in listing.read_folder(tmp_path / "Train")] == ["run"]
 
 

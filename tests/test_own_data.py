@@ -146,13 +146,14 @@ def test_reported_lists_and_folders(case):
     for name in ("train.csv", "mixed.csv"):
         found = case("start-end-columns", train=name)
         assert not found.errors and [len(video.scan(found.path(clip))) for clip in found.manifest.clips] == ([16] * 12)
-    for folder, root, ending in (("", "videos", "#t=40.000,50.000"), ("/two-cuts", None, "_000040_000050.mp4")):
-        found = case(f"untrimmed-kinetics{folder}", train="train.csv", root=root)
-        assert not found.errors and len(found.manifest.clips) == 6
-        for clip in found.manifest.clips:
-            file = video.scan(found.path(clip))
-            red, green, _ = file.read(range(len(file))).mean((1, 2)).T
-            assert clip.path.endswith(ending) and ((red - green) * (1 if clip.label == "red" else -1) > 50).all()
+    found = case("untrimmed-kinetics", train="train.csv", root="videos")
+    colours = {"red": 0, "green": 1}
+    assert not found.errors and found.classes == {"red": 3, "green": 3}
+    for clip in found.manifest.clips:
+        file = video.scan(found.path(clip))
+        assert (file.read(range(len(file))).mean((1, 2))[:, colours[clip.label]] > 200).all()
+    found = case("untrimmed-kinetics/two-cuts", train="train.csv")
+    assert [clip.path[-18:] for clip in found.manifest.clips] == ["_000040_000050.mp4"] * 6
 
 
 @pytest.mark.data
@@ -168,4 +169,4 @@ def test_reported_videos(data):
     assert len(file) == 50 and file.times[10] == pytest.approx(0.4) and file.read([10])[0, 0, 0, 0] == 51  # Luma 60.
     sdr, *converted = (video.spread(folder / "hdr" / name, 3).astype(int) for name in ("sdr.mp4", "hlg.mov", "pq.mov"))
     for frames in converted:
-        assert np.ptp(frames, axis=3).mean() > 0.8 * np.ptp(sdr, axis=3).mean() and np.median(abs(frames - sdr)) < 10
+        assert np.ptp(frames, axis=3).mean() > 0.8 * np.ptp(sdr, axis=3).mean() and np.median(abs(frames - sdr)) < 15

@@ -18,6 +18,8 @@ HEADER_WITHIN = 20
 SPACED = re.compile(rf"(.*\.(?:{ENDINGS}))(?:\s+(.*))?$", re.IGNORECASE)
 SPACED_FOLDER = re.compile(r"(.*?\S)((?:\s+-?\d+(?:\.0+)?)+)")
 NAMES_VIDEO = re.compile(rf"\.({ENDINGS})\b", re.IGNORECASE)
+NO_CLASS = re.compile(r"|nan|null|#?n/a|#[a-z/0]+[!?]|.*[\0\x1b].*", re.IGNORECASE | re.DOTALL)
+"""What pandas and spreadsheets write for a missing value, and text with control codes."""
 HMDB_LIST = re.compile(r"(.+)_test_split\d\.txt$")
 HMDB_PARTS = {"1": TRAIN, "2": TEST, "0": None}
 
@@ -70,9 +72,10 @@ def _labelled(file: Path, entries: list[Entry]) -> list[Entry]:
     """In a list of paths alone, a clip's folder is its class."""
     if not any(entry.label for entry in entries):
         entries = [entry._replace(label=Path(entry.path).parent.name) for entry in entries]
-    if unlabelled := [entry.path for entry in entries if not entry.label]:
-        raise UserError(bullets(f"{file} gives no class for:", unlabelled[:10]))
-    return entries
+    if unlabelled := [entry for entry in entries if NO_CLASS.fullmatch(entry.label)]:
+        lines = [f"{entry.path} ({entry.label!a})" if entry.label else entry.path for entry in unlabelled[:10]]
+        raise UserError(bullets(f"{file} gives no class for:", lines))
+    return [entry._replace(label=" ".join(entry.label.split())) for entry in entries]
 
 
 class _Reader:

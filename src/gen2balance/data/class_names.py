@@ -38,7 +38,8 @@ def read_names(file: Path) -> dict[int, str]:
         number = NUMBER.fullmatch(str(key).strip())
         if not number or not isinstance(name, str) or not name.strip():
             raise UserError(f"{file}: `{key}` and `{str(name)[:60]}` are not a number and a name. {LAYOUTS}")
-        if names.setdefault(int(number[1]), name.strip()) != name.strip():
+        name = " ".join(name.split())
+        if names.setdefault(int(number[1]), name) != name:
             raise UserError(f"{file} names {key} both `{names[int(number[1])]}` and `{name}`.")
     return names
 

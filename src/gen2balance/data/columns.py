@@ -101,7 +101,9 @@ class Columns:
 def _seconds(text: str, title: str) -> float:
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"the {title} `{text}` may be a decimal or a thousand. Write it with a point, or with neither")
-    match = re.fullmatch(r"((?:\d+:)?\d+:(?=[0-5]?\d\b))?(\d+(?:[.,]\d*)?(?:e[+-]?\d)?|\.\d+) ?(?:s|sec)?", text, re.I)
+    match = re.fullmatch(
+        r"((?:\d+:)?\d+:(?=[0-5]?\d\b))?(\d+(?:[.,]\d*)?(?:e[+-]?0?\d)?|\.\d+) ?(?:s|sec)?", text, re.I
+    )
     if not match:
         raise ValueError(f"the {title} `{text}` is not a time in seconds or hh:mm:ss")
     seconds = float(match[2].replace(",", "."))

@@ -9,7 +9,7 @@ from gen2balance.data import public
 from gen2balance.data.entries import Entry, some
 from gen2balance.data.listing import VIDEO, contents
 from gen2balance.errors import UserError
-from gen2balance.files import names_in, native_path, path_text
+from gen2balance.files import frame_files, names_in, native_path, path_text
 from gen2balance.names import Span
 
 
@@ -46,7 +46,7 @@ class Finder:
     def __call__(self, entry: Entry) -> Entry:
         """The entry with its path as it is on disk. One that is not found is given back as it came."""
         path = os.path.join(self.root, native_path(entry.path))
-        if os.path.isfile(path):
+        if os.path.isfile(path) or (os.path.isdir(path) and frame_files(path)):
             return entry
         is_public = bool(entry.public_id) or entry.path.startswith("RareAct/")
         if not VIDEO.search(entry.path) and not is_public and (named := self._by_name(entry)):

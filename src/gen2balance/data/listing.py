@@ -18,7 +18,11 @@ ENDINGS = (
     "vob|h264|264|h265|265|hevc|dav|rm|rmvb|ivf|nut|wtv|mjpeg|mjpg"
 )
 VIDEO = re.compile(rf"\.({ENDINGS})$", re.IGNORECASE)
-DOCUMENT = re.compile(r"(\.(txt|md|csv|tsv|json|xlsx?|xml|ya?ml|pdf|html|py|sh|dvc|log)|README|LICENSE)$", re.I)
+NOT_VIDEO = re.compile(
+    r"(\.(txt|md|csv|tsv|json|xlsx?|xml|ya?ml|pdf|html|py|sh|dvc|log|jpe?g|png|bmp|webp|wav|mp3|np[yz]|pkl|pt|mat)"
+    r"|README|LICENSE)$",
+    re.IGNORECASE,
+)
 LITTER = re.compile(r"\._.*|\.DS_Store|\.git\w*|\.dvc\w*|__MACOSX|@eaDir|Thumbs\.db|desktop\.ini")
 """What operating systems and tools leave behind."""
 
@@ -133,7 +137,7 @@ def list_folder(folder: Path) -> Listing:
         return "/".join(above) if is_inside else ""
 
     clips: list[str] = []
-    unknown_endings = [path for path in found.others if not (DOCUMENT.search(path) or FRAME.fullmatch(path))]
+    unknown_endings = [path for path in found.others if not NOT_VIDEO.search(path)]
     for kind in (found.videos, found.frame_folders, unknown_endings):
         taken = {"", *map(class_folder, clips)}
         clips += [path for path in kind if class_folder(path) not in taken]
@@ -149,6 +153,8 @@ def list_folder(folder: Path) -> Listing:
 def _notes(folder: Path, found: Contents, clips: list[str], depth: int) -> list[str]:
     used = set(clips)
     notes = []
+    if frames := [path for path in found.frame_folders if path in used]:
+        notes.append(f"In {folder}, each of these folders of pictures is read as a clip: {some(frames, 3)}.")
     if inner := sorted({"/".join(path.split("/")[: depth + 1]) for path in clips if path.count("/") > depth}):
         notes.append(
             f"In {folder}, inner folders are merged into the class above them: {some(inner)}. If they are classes, "

@@ -32,8 +32,8 @@ def inspect(path: str) -> Inspection:
     count = len(file)
     seconds = float(file.times[-1]) * count / (count - 1) if count > 1 else 0.0
     if os.path.isdir(path):
-        frames = file.read(range(count), side=THUMBNAIL_SIDE)
-        return Inspection(seconds, frames[0], True, None)
+        file.read(range(count), side=2)
+        return Inspection(seconds, file.read([0], side=THUMBNAIL_SIDE)[0], True, None)
     found, trusted = guarded(path, lambda: _from_headers(file, seconds))
     if not (trusted or found.damaged):
         end = scan(address(path, Span(max(0, seconds - 1), seconds))) if seconds > 60 else file
