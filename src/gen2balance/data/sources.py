@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 ALIKE = (0.75, 0.85, 0.95)
 """Two clips of a class look alike if the cosine of their `colours` is above the first of these.
 
-Chance likenesses chain a large class into one set, which is then taken apart again at the next.
+Chance likenesses make long chains in a large class, and those are taken apart again at the next.
 """
+LONGEST_CHAIN = 30
+MOST_OF_CLASS = 0.8
+"""If more of a class than this looks alike, as with a fixed camera, no fifth could be held out by look."""
 BLOCK = 256
 HASH = re.compile("[0-9a-f]{16}")
 
@@ -60,7 +63,7 @@ def _chained(entries: Sequence[Entry], cosine: float) -> list[list[Entry]]:
 
 def _look_alikes(entries: Sequence[Entry]) -> list[list[Entry]]:
     """The sets of a class's clips that look alike. One may still be too large to say anything of sources."""
-    largest = min(0.8 * len(entries), max(30, 0.4 * len(entries)))
+    largest = min(MOST_OF_CLASS * len(entries), LONGEST_CHAIN)
     sets = _chained(entries, ALIKE[0])
     for cosine in ALIKE[1:]:
         sets = [part for alike in sets for part in (_chained(alike, cosine) if len(alike) > largest else [alike])]
@@ -109,7 +112,7 @@ def grouped(
     unknown = [entry for entry in entries if by_look and entry.colours and not entry.source]
     for name, members in sorted(by_class(unknown).items()):
         for alike in _look_alikes(members):
-            if len(alike) > 0.8 * len(members):  # As with a fixed camera. No fifth could be held out.
+            if len(alike) > MOST_OF_CLASS * len(members):
                 all_alike += [name] if len({entry.sha256 for entry in alike}) > 1 else []
                 continue
             sides = Counter(filter(None, map(earlier, alike)))
