@@ -69,6 +69,8 @@ def wait_for(condition, seconds=120):
 class Lab:
     def __init__(self, root):
         self.root, self.store = Path(root), Path(root) / ".git" / "gen2balance"
+        self.process = {}
+        """Further arguments for each command's process."""
 
     @classmethod
     def create(cls, root, videos, backbone, settings):
@@ -85,6 +87,22 @@ class Lab:
         path = self.root / "params.yaml"
         path.write_text(params.render(config.load(path).changed(overrides)))
 
+    def with_flaky_generator(self, **options):
+        shutil.copyfile(Path(__file__).with_name("flaky_generator.py"), self.root / "flaky.py")
+        self.set({"generator.backend": "flaky.py:Flaky", "generator.options": options})
+        return self
+
+    def renders(self):
+        """The seed of each clip that the flaky generator has drawn."""
+        return (self.root / "renders.txt").read_text().split()
+
+    def with_classes(self, count):
+        """Adds classes of one clip each, up to `count` in all."""
+        for number in range(len(COUNTS), count):
+            for split in ("train", "test"):
+                draw_clip(self.videos / split / f"class{number}" / "0.mp4", number=100 + number)
+        return self
+
     def commit(self):
         self.run("git add -A && git commit -q --allow-empty -m step")
 
@@ -95,9 +113,8 @@ class Lab:
         return other
 
     def run(self, command, status=0):
-        done = subprocess.run(
-            command, shell=True, cwd=self.root, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=900
-        )
+        streams = {"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(command, shell=True, cwd=self.root, timeout=900, **streams, **self.process)
         assert done.returncode == status or (status is None and done.returncode), done.stdout[-6000:]
         return done.stdout
 
@@ -118,7 +135,7 @@ class Lab:
         """Yields the process. Its whole group, which is ours, is killed afterwards."""
         with open(self.root.with_suffix(".log"), "a") as log:
             process = subprocess.Popen(
-                command, shell=True, cwd=self.root, stdout=log, stderr=log, start_new_session=True
+                command, shell=True, cwd=self.root, stdout=log, stderr=log, start_new_session=True, **self.process
             )
         try:
             yield process
@@ -126,6 +143,10 @@ class Lab:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+    def output(self):
+        """Of the commands in the background."""
+        return self.root.with_suffix(".log").read_text()
 
     def experiments(self):
         workspace = Workspace(self.root)

@@ -10,12 +10,18 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from gen2balance.errors import PassingError
+
 if TYPE_CHECKING:
     import torch
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_MAX = -4
 M_ARENA_MAX = -8
+MAX_WORKERS = 20
+"""The most threads that decode for one GPU. The paper's authors train with as many CPUs."""
+FIRST_DRIVER = {"12": 525, "13": 580}
+"""The oldest NVIDIA driver for each major version of CUDA."""
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -28,7 +34,7 @@ def cores() -> int:
 
 def prefetch_map(work: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
     """`map` on a pool of threads, in order, holding only a few results at a time."""
-    workers = workers or min(cores(), 16)
+    workers = workers or min(cores(), MAX_WORKERS)
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
@@ -46,6 +52,34 @@ def best_device() -> "torch.device":
     import torch
 
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class GpuError(PassingError):
+    """CUDA does not work on this machine."""
+
+
+def require_gpu() -> None:
+    """Runs a kernel. Without this, torch would fall back on the CPU while the job held a GPU."""
+    import torch
+
+    try:
+        torch.cuda.init()
+        square = torch.ones(8, 8, device="cuda")
+        (square @ square).sum().item()
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
+        major = (torch.version.cuda or "").partition(".")[0]
+        driver = f"NVIDIA driver {FIRST_DRIVER[major]} or later" if major in FIRST_DRIVER else "a recent NVIDIA driver"
+        needs = f"needs {driver}" if major else "was built without CUDA"
+        raise GpuError(
+            f"The GPU does not work: {str(error).strip().splitlines()[0].rstrip('.')}. This torch "
+            f"({torch.__version__}) {needs}. Update the driver, or install a torch that is built for it. To run on "
+            "CPUs, set `device: cpu` in params.yaml."
+        ) from None
+
+
+def share_compile_cache(folder: Path) -> None:
+    """Call before torch is imported, which otherwise fixes a folder of its own under /tmp."""
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder))
 
 
 def one_thread_each() -> None:

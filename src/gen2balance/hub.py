@@ -21,6 +21,11 @@ def _pin(store: Store, model: str) -> Path:
     return store.root / "checkpoints" / "revisions" / f"{digest(model)}.json"
 
 
+def is_pinned(model: str, store: Store) -> bool:
+    """Whether the store has downloaded this hub model."""
+    return _pin(store, model).exists()
+
+
 def locate(model: str, store: Store | None = None, *, download: bool = False, commit: str | None = None) -> Path:
     """The folder of OWNER/REPO or the file OWNER/REPO/FILE, at `commit` or else the one that the store pinned."""
     if is_local(model):

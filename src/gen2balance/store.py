@@ -64,6 +64,10 @@ class Store:
         """Predictions or scores."""
         return self.root / "checkpoints" / "results" / f"{key}.json"
 
+    def rejected(self, folder: str, clip: str) -> Path:
+        """The seeds that gave a bad clip, for a clip of COLLECTION/CLASS."""
+        return self.root / "rejected" / folder / clip
+
     def scratch(self) -> AbstractContextManager[Path]:
         return temporary_path(self.root / "tmp" / "file")
 

@@ -49,6 +49,20 @@ class Job(ABC):
         """On a machine with no GPU, whether it takes every core or just one."""
         return self.gpu
 
+    @property
+    def cluster_threads(self) -> int:
+        """The cores that it asks a cluster for."""
+        return self.threads
+
+    @property
+    def is_canary(self) -> bool:
+        """Whether the run's other GPU jobs wait for it, so that a fault of the hardware costs one job."""
+        return False
+
+    def obstacles(self, store: Store) -> list[str]:
+        """Why it cannot start, as far as can be told without a GPU."""
+        return []
+
     @abstractmethod
     def done(self, store: Store) -> bool:
         """Whether its result exists."""

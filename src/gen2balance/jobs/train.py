@@ -6,8 +6,10 @@ from gen2balance import hub
 from gen2balance.config import Precision, Settings, Stage
 from gen2balance.errors import UserError, note
 from gen2balance.files import read_json
+from gen2balance.hardware import MAX_WORKERS
 from gen2balance.jobs.base import Job
 from gen2balance.jobs.clips import ClipSet
+from gen2balance.names import slug
 from gen2balance.plugins import Plugin
 from gen2balance.scoring.selection import select
 from gen2balance.store import Store
@@ -53,7 +55,12 @@ class Train(Job):
 
     @property
     def name(self) -> str:
-        return self.key
+        return f"{slug(self.stage.loss)}-on-{self.stage.data}.stage{self.depth + 1}.seed{self.seed}.{self.key}"
+
+    @property
+    def cluster_threads(self) -> int:
+        """`exact` decodes every clip at every step."""
+        return MAX_WORKERS if self.settings.train.mode == "exact" else self.threads
 
     @property
     def uses_all_cores(self) -> bool:

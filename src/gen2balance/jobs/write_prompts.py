@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gen2balance.config import Prompts
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, bullets, note
 from gen2balance.jobs.base import Job
 from gen2balance.names import digest
 from gen2balance.plugins import Plugin
@@ -20,8 +20,10 @@ class ClassPrompts:
     count: int
     """The length that the class's log should reach. 0 asks for the profile alone."""
     exemplars: dict[str, str]
-    """Hash to path, of the training clips that the writer is shown."""
+    """Hash to path, of the training clips that the writer may be shown."""
     corrected: Profile | None
+    awaited: bool = False
+    """Whether a job will make clips from them, and so will report it if they are missing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,11 @@ class WritePrompts(Job):
     def writer(self) -> registry.WriterInfo:
         return registry.writer_info(self.settings, self.own_writer)
 
+    @property
+    def model(self) -> str | None:
+        """The model that it loads."""
+        return self.settings.model if self.writer.runs_model else None
+
     def obstacles(self, store: Store) -> list[str]:
         return registry.obstacles(self.settings, self.writer, profiles=bool(self.unprofiled(store)))
 
@@ -69,11 +76,36 @@ class WritePrompts(Job):
     def run(self, store: Store) -> None:
         from gen2balance.prompts import compose
 
-        if obstacles := self.obstacles(store):
-            raise UserError("\n".join(obstacles))
         orders = [
             compose.Order(wanted.class_name, self.log(wanted, store), wanted.count, wanted.exemplars, wanted.corrected)
             for wanted in self.classes
         ]
-        compose.compose(self.settings, self.writer.open(self.settings, store), orders)
-        print(compose.summary([order.prompt_log for order in orders]))
+        failed = compose.compose(self.settings, self.writer.open(self.settings, store), orders)
+        if written := [order.prompt_log for order in orders if order.name not in failed]:
+            print(compose.summary(written))
+        if failed:
+            self._report(failed, store)
+
+    def _report(self, failed: dict[str, str], store: Store) -> None:
+        """Every job that makes clips waits for this one, so it succeeds if the failed classes' own jobs will fail."""
+        title = f"No usable reply in {registry.ATTEMPTS} tries. Run again, or try another prompts.model:"
+        unwritten = [wanted for wanted in self.classes if wanted.class_name in failed]
+        faults = [f"{wanted.class_name}: {failed[wanted.class_name]}" for wanted in unwritten]
+        for wanted, fault in zip(unwritten, faults, strict=True):
+            self.log(wanted, store).note_failure(f"{title} {fault}")
+        if not all(wanted.awaited for wanted in unwritten):
+            raise UserError(bullets(title, sorted(faults)))
+        note(bullets(f"The other classes go on. {title}", sorted(faults)))
+
+
+@dataclass(frozen=True, eq=False)
+class WritePromptsOnGpu(WritePrompts):
+    """Runs the `local` writer, for every class of one prompt set."""
+
+    kind = "write_prompts_on_gpu"
+    gpu = True
+    threads = 4
+
+    @property
+    def is_canary(self) -> bool:
+        return True

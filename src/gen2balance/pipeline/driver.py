@@ -27,8 +27,10 @@ from gen2balance.files import remove_older, update
 from gen2balance.jobs.base import Job, JobId, ResultJob
 from gen2balance.jobs.generate import Generate
 from gen2balance.jobs.kinds import kinds
-from gen2balance.pipeline import gpus, worker
+from gen2balance.pipeline import allowance, gpus, worker
+from gen2balance.pipeline.journal import Journal
 from gen2balance.pipeline.snakemake_adapter import Snakemake
+from gen2balance.pipeline.supervisor import Supervisor
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.plan import Plan, make_plan
@@ -40,6 +42,7 @@ from gen2balance.workspace.folder import LOGS, MANIFEST, Workspace
 RUNS = ".snakemake/gen2balance"
 KEPT_DAYS = 90
 """How long logs, and the jobs of a failed run, are kept."""
+SHOWN_FAULTS = 20
 InputFunction = Callable[[Any], list[str]]
 
 
@@ -71,8 +74,12 @@ class Driver:
     steps = STEPS
 
     def __init__(self, workflow: Any) -> None:
+        from gen2balance.pipeline import slurm_adapter
+
         gc.freeze()  # Otherwise the collector walks all of Snakemake's modules many times as a large plan grows.
         self.snakemake = Snakemake(workflow)
+        self.snakemake.explain_local_failures()
+        slurm_adapter.install(self.snakemake)
         self.run = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.command = f"{shlex.quote(sys.executable)} -m gen2balance work"
         self.store_kinds = [kind for kind in kinds().values() if not issubclass(kind, ResultJob)]
@@ -89,7 +96,12 @@ class Driver:
             raise UserError("--config and --configfile are not read. Edit params.yaml, or use `dvc exp run -S`.")
         workspace = Workspace()
         links.adopt(workspace)
-        machine = gpus.machine(not self.snakemake.runs_jobs_here, self.snakemake.runtime_minutes(Generate.kind))
+        machine = gpus.machine(
+            not self.snakemake.runs_jobs_here,
+            self.snakemake.runtime_minutes(Generate.kind),
+            on_cpu=workspace.settings.device == "cpu",
+            asked=self.snakemake.hardware(Generate.kind),
+        )
         return Experiments(workspace, machine)
 
     def _listed_tables(self) -> list[str]:
@@ -184,11 +196,16 @@ class Driver:
 
     def threads(self, kind: str) -> Callable[[Any], int]:
         def count(wildcards: Any) -> int:
-            if not (kinds()[kind].gpu and self.snakemake.is_main_process and self.snakemake.runs_jobs_here):
+            if not kinds()[kind].gpu:
                 return kinds()[kind].threads
+            if not self.snakemake.is_main_process:
+                return int(os.environ.get("SLURM_CPUS_PER_TASK") or kinds()[kind].threads)
+            job = self._graph.jobs[JobId(kind, wildcards.job)]
+            if not self.snakemake.runs_jobs_here:
+                return job.cluster_threads
             if gpus.visible():
                 return max(1, self.snakemake.cores // len(gpus.visible()))
-            return self.snakemake.cores if self._graph.jobs[JobId(kind, wildcards.job)].uses_all_cores else 1
+            return self.snakemake.cores if job.uses_all_cores else 1
 
         return count
 
@@ -225,18 +242,35 @@ class Driver:
         running.enter_context(workspace.store.running(self.run, list(plan.cache_gigabytes)))
         atexit.register(running.close)
         make_room(workspace.store, plan.cache_gigabytes, workspace.settings.cache.disk_gb)
+        self._hand_out(plan, workspace)
+
+    def _hand_out(self, plan: Plan, workspace: Workspace) -> None:
         here = gpus.visible() if self.snakemake.runs_jobs_here else []
         if here:
             self.snakemake.limit_resource("gpu", len(here))
         jobs: list[Job] = [*self._graph.jobs.values(), *plan.results.values()]  # --force may run a current result.
-        worker.write_orders(Path(RUNS, self.run), jobs, workspace.store, here, self._experiments.keys.code)
+        generating = [job for job in jobs if isinstance(job, Generate)]
+        journal = Journal(workspace.root / LOGS / self.run)
+        journal.write_outline(
+            {
+                "targets": plan.targets,
+                "jobs": list(self._graph.jobs),
+                "allowance": allowance.outline(workspace.settings.max_gpu_hours, generating, plan.speeds),
+            }
+        )
+        on_cpu = workspace.settings.device == "cpu"
+        device: worker.Device = "cpu" if on_cpu else "cuda" if self._experiments.machine.has_gpu else "auto"
+        code = self._experiments.keys.code
+        worker.write_orders(Path(RUNS, self.run), jobs, workspace.store, here, code, device, journal)
+        self.snakemake.supervisor = Supervisor(workspace.store, journal, {job.id: job for job in jobs}, on_cpu)
 
     def finish(self, *, failed: bool = False) -> None:
         if self._plan is None:
             return
         workspace = self._experiments.workspace
-        if complaints := worker.complaints(Path(RUNS, self.run)):
-            note(bullets("\ngen2balance: why jobs failed:", complaints))
+        supervisor = self.snakemake.supervisor
+        if failed and supervisor and (complaints := supervisor.complaints()):
+            note(bullets("\ngen2balance: why jobs failed:", complaints[:SHOWN_FAULTS]))
         if failed:
             note(f"Each job's log is in {LOGS}/{self.run}.")
         if failed and _under_dvc():  # The stage that rewrites the tables will not run.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from dvc.config import Config
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 from dvc_data.hashfile.db import get_index
@@ -20,6 +21,10 @@ def versioned_folders(lock: str) -> dict[str, str]:
     stages = parse_yaml(lock, "dvc.lock")["stages"].values()
     outs = (out for stage in stages for out in stage.get("outs", ()))
     return {out["path"]: out["md5"] for out in outs if out["path"] in TRACKED.values()}
+
+
+def has_default_remote(root: Path) -> bool:
+    return bool(Config(str(root / ".dvc"))["core"].get("remote"))
 
 
 class Objects:
@@ -65,6 +70,11 @@ class Objects:
         status = self._repo.cloud.status(objects, remote=self._remote_name)
         failed = self._repo.cloud.push(status.new, remote=self._remote_name).failed
         return {found.value for found in (*status.missing, *failed)}
+
+    def unsent(self, oids: Iterable[str]) -> set[str]:
+        """Those that the remote lacks."""
+        status = self._repo.cloud.status([HashInfo("md5", oid) for oid in set(oids)], remote=self._remote_name)
+        return {found.value for found in (*status.new, *status.missing)}
 
     def push(self) -> None:
         """`dvc push`."""

@@ -9,47 +9,67 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 from gen2balance.config import Precision, Settings
 from gen2balance.hardware import cpu_has_bf16
+from gen2balance.pipeline import slurm
 from gen2balance.planning.machine import DEFAULT_JOB_MINUTES, Machine
 from gen2balance.store import Store
 
 FIRST_BF16_CAPABILITY = 8
 
 
+def query(field: str) -> list[str]:
+    """What nvidia-smi says of each GPU, such as its `name`."""
+    return [line.strip() for line in _nvidia_smi(f"--query-gpu={field}", "--format=csv,noheader").splitlines()]
+
+
 @cache
+def _nvidia_smi(*options: str) -> str:
+    if not shutil.which("nvidia-smi"):
+        return ""
+    return subprocess.run(["nvidia-smi", *options], capture_output=True, text=True).stdout
+
+
 def visible() -> list[str]:
     """As CUDA_VISIBLE_DEVICES would name them."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    listed = re.findall(
-        r"^GPU (\d+)", subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout, re.M
-    )
+    listed = re.findall(r"^GPU (\d+)", _nvidia_smi("-L"), re.M)
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is None or not listed:
         return listed
     return [gpu for gpu in map(str.strip, chosen.split(",")) if gpu not in ("", "-1")]
 
 
-def _local_precision() -> Precision:
-    if not visible():
-        return "bf16" if cpu_has_bf16() else "fp32"
-    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-    majors = re.findall(r"^(\d+)\.\d+", subprocess.run(query, capture_output=True, text=True).stdout, re.M)
+def withheld_by_slurm() -> bool:
+    """Whether this is a SLURM job that the profile has asked no GPU for."""
+    is_given = any(name in os.environ for name in ("SLURM_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE"))
+    return "SLURM_JOB_ID" in os.environ and not is_given
+
+
+def _gpu_precision() -> Precision:
+    majors = re.findall(r"^(\d+)\.\d+", "\n".join(query("compute_cap")), re.M)
     return "bf16" if all(int(major) >= FIRST_BF16_CAPABILITY for major in majors) else "fp32"
 
 
-def machine(on_cluster: bool, job_minutes: float | None = None) -> Machine:
-    """A cluster's GPUs cannot be seen from its login node, and are taken to have bf16."""
+def machine(on_cluster: bool, job_minutes: float | None = None, *, on_cpu: bool = False, asked: str = "") -> Machine:
+    """A cluster's GPUs cannot be seen from its login node. They are taken to have bf16, and known by what is `asked`.
+
+    Its CPUs are taken to be like this machine's.
+    """
     minutes = job_minutes or DEFAULT_JOB_MINUTES
-    return Machine(True, "bf16", minutes) if on_cluster else Machine(bool(visible()), _local_precision(), minutes)
+    cpu = Machine(False, "bf16" if cpu_has_bf16() else "fp32", minutes)
+    if on_cluster:
+        return replace(cpu, hardware=f"cpu {asked}") if on_cpu else Machine(True, "bf16", minutes, f"cluster {asked}")
+    if on_cpu or not visible():
+        return cpu
+    return Machine(True, _gpu_precision(), minutes, ", ".join(sorted(set(query("name")))))
 
 
 def machine_for(settings: Settings) -> Machine:
     """Where DVC's stages would run their jobs."""
-    return machine(settings.executor == "slurm")
+    return machine(settings.executor == "slurm", on_cpu=settings.device == "cpu")
 
 
 @contextmanager
@@ -71,8 +91,5 @@ def reserved(gpus: Sequence[str], store: Store) -> Iterator[str]:
 
 
 def slurm_status_command() -> str:
-    """sacct where the cluster keeps accounts, since squeue forgets finished jobs. Without them, sacct never answers."""
-    if not shutil.which("scontrol"):
-        return "squeue"
-    settings = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
-    return "sacct" if "accounting_storage/slurmdbd" in settings else "squeue"
+    """The SLURM profile calls this. Without accounts, sacct never answers."""
+    return "sacct" if slurm.keeps_accounts() else "squeue"

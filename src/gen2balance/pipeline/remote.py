@@ -10,10 +10,10 @@ from gen2balance.clipdir import ClipDir, clip_dirs, id_of
 from gen2balance.errors import UserError, bullets
 from gen2balance.files import file_hash, read_text
 from gen2balance.hardware import prefetch_map
-from gen2balance.pipeline.dvc_adapter import Objects, open_objects, versioned_folders
+from gen2balance.pipeline.dvc_adapter import Objects, has_default_remote, open_objects, versioned_folders
 from gen2balance.workspace import links
 from gen2balance.workspace.folder import Workspace
-from gen2balance.workspace.tracked import TRACKED
+from gen2balance.workspace.tracked import TRACKED, is_pool
 
 
 def _versioned(workspace: Workspace) -> dict[str, str]:
@@ -52,6 +52,20 @@ def push(workspace: Workspace, remote: str | None) -> int:
             raise UserError(bullets(title, [path for path, oid in files.items() if oid in lacking][:20]))
         objects.push()
     return len(files)
+
+
+def unpushed_clips(workspace: Workspace) -> int:
+    """How many of this project's generated clips the default remote lacks, whether or not DVC has versioned them."""
+    folders = [own for own in clip_dirs(workspace.store) if workspace.owns(own.collection)]
+    clips = [f"{own}/{name}.mp4" for own in folders if not is_pool(own.collection) for name in own.made()]
+    lock = workspace.root / "dvc.lock"
+    index = versioned_folders(read_text(lock)).get(TRACKED["synthetic"]) if lock.exists() else None
+    if not clips or not index or not has_default_remote(workspace.root):
+        return len(clips)
+    with open_objects(workspace.root, None) as objects:
+        listing = objects.listing(index) or {}
+        unsent = objects.unsent(listing[clip] for clip in clips if clip in listing)
+    return sum(clip not in listing or listing[clip] in unsent for clip in clips)
 
 
 def _fault(objects: Objects, oid: str, recorded: set[str] | None) -> str:

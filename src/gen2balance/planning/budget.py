@@ -19,8 +19,8 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
     collection = sources[0].collection
     if collection.is_pool:
         return min(counts[source.name] + len(source.pool) for source in sources)
-    seconds = Prices(experiments.workspace.store).speed(collection).seconds
-    if not seconds:
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
+    if not prices.speed(collection).seconds:
         raise UserError("This generator takes no GPU time that is known, so hours do not limit B.")
     made_places = {}
     for source in sources:
@@ -29,7 +29,8 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
 
     def spent(target: int) -> float:
         taken = {source: with_spares(max(0, target - counts[source.name]), settings) for source in sources}
-        return seconds * sum(count - bisect.bisect_left(made_places[source], count) for source, count in taken.items())
+        missing = (count - bisect.bisect_left(made_places[source], count) for source, count in taken.items())
+        return sum(prices.seconds(collection, clips) for clips in missing)
 
     return bisect.bisect_right(range(MAX_B + 1), hours * 3600, key=spent) - 1
 

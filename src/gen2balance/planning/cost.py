@@ -1,85 +1,100 @@
 """What making some clips will cost."""
 
-import statistics
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
 
-from gen2balance.clipdir import clip_dirs
+from gen2balance import hub
+from gen2balance.planning.machine import DEFAULT_JOB_MINUTES
 from gen2balance.planning.selection import ClassClips, Collection
 from gen2balance.prompts.registry import writer_info
 from gen2balance.prompts.writer import has_profile
 from gen2balance.store import Store
 from gen2balance.synthesis.generators import backend_of
+from gen2balance.synthesis.recipe import DOWNLOAD_GB
+from gen2balance.synthesis.speed import Speed, measured
 
 BYTES_PER_PIXEL = 0.05
-TIMED_CLIPS = 200
-
-
-class Speed(NamedTuple):
-    seconds: float
-    """For one clip."""
-    source: str
-    """Where that figure comes from."""
+RESERVED_SECONDS = 900
+"""The least that each job sets aside for loading and compiling a large model."""
 
 
 @dataclass(frozen=True)
 class Bill:
     clips_missing: int
     gpu_hours: float
+    loading_hours: float
+    """The part of those in which jobs load the model."""
     speed: str
     gemini_dollars: float
     clips_gb: float
+    download_gb: float
+    """Of the generator's weights, as far as their size is known beforehand."""
 
     def __str__(self) -> str:
         speed = f" ({self.speed})" if self.speed else ""
+        loading = f", {self.loading_hours:,.1f} of them loading" if self.loading_hours >= 0.05 else ""
         gemini = f", about ${self.gemini_dollars:,.0f} of Gemini" if self.gemini_dollars else ""
+        download = f", after a download of about {self.download_gb:,.0f} GB" if self.download_gb else ""
         return (
-            f"{self.clips_missing:,} clips to make: {self.gpu_hours:,.1f} GPU hours{speed}{gemini}, "
-            f"about {self.clips_gb:,.1f} GB"
+            f"{self.clips_missing:,} clips to make: {self.gpu_hours:,.1f} GPU hours{speed}{loading}{gemini}, "
+            f"about {self.clips_gb:,.1f} GB{download}"
         )
 
 
 class Prices:
     """Times come from the records of a collection's own clips, and from its back end until it has any."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, job_minutes: float = DEFAULT_JOB_MINUTES) -> None:
         self.store = store
+        self.job_minutes = job_minutes
         self.speed = cache(self._speed)
 
     def _speed(self, collection: Collection) -> Speed:
         if collection.is_pool:
-            return Speed(0.0, "no GPU needed")
-        timed: list[dict[str, Any]] = []
-        for clip_dir in clip_dirs(self.store, collection.name):
-            if any(clip.isdecimal() for clip in clip_dir.made()):
-                timed += [records[-1] for records in clip_dir.records().values() if "seconds" in records[-1]]
-            if len(timed) >= TIMED_CLIPS:
-                break
-        if not timed:
-            backend = backend_of(collection.settings.generator, collection.own_generator)
-            return Speed(backend.seconds(collection.recipe), backend.seconds_source)
-        hardware = max(timed, key=lambda record: record["time"])["hardware"]
-        seconds = [record["seconds"] for record in timed if record["hardware"] == hardware]
-        return Speed(statistics.median(seconds), f"measured here on {len(seconds)} clips ({hardware})")
+            return Speed(0.0, 0.0, "no GPU needed")
+        backend = backend_of(collection.settings.generator, collection.own_generator)
+        projected = Speed(backend.seconds(collection.recipe), backend.loading_seconds, backend.seconds_source)
+        return measured(self.store, collection.name) or projected
+
+    def jobs(self, collection: Collection, clips: int) -> int:
+        """How many jobs some clips of one class are cut into, so that each ends in time."""
+        speed = self.speed(collection)
+        if speed.seconds < 1:
+            return min(1, clips)
+        room = 0.9 * 60 * self.job_minutes - max(RESERVED_SECONDS, speed.loading)
+        return math.ceil(clips / max(1, int(room / speed.seconds)))
+
+    def loading_seconds(self, collection: Collection, clips: int) -> float:
+        return self.jobs(collection, clips) * self.speed(collection).loading
+
+    def seconds(self, collection: Collection, clips: int) -> float:
+        """For some clips of one class, with the loading."""
+        return clips * self.speed(collection).seconds + self.loading_seconds(collection, clips)
 
     def bill(self, missing: Mapping[ClassClips, Sequence[str]]) -> Bill:
         seconds = 0.0
+        loading = 0.0
         pixels = 0
         dollars: dict[str, float] = {}
         for source, ids in missing.items():
             recipe = source.collection.recipe
-            seconds += len(ids) * self.speed(source.collection).seconds
+            seconds += self.seconds(source.collection, len(ids))
+            loading += self.loading_seconds(source.collection, len(ids))
             pixels += len(ids) * recipe.width * recipe.height * recipe.frames
             log = str(source.prompt_log)  # Collections may share a log, which is written once.
             dollars[log] = max(_writing_price(source, ids), dollars.get(log, 0))
+        recipes = {source.collection.recipe for source in missing}
+        models = {model for recipe in recipes for model in (recipe.model, recipe.lora) if model in DOWNLOAD_GB}
         return Bill(
             clips_missing=sum(map(len, missing.values())),
             gpu_hours=round(seconds / 3600, 4),
+            loading_hours=round(loading / 3600, 4),
             speed="; ".join(sorted({self.speed(source.collection).source for source in missing})),
             gemini_dollars=round(sum(dollars.values()), 2),
             clips_gb=round(pixels * BYTES_PER_PIXEL / 1e9, 3),
+            download_gb=sum(DOWNLOAD_GB[model] for model in models if model and not hub.is_pinned(model, self.store)),
         )
 
 

@@ -1,6 +1,5 @@
 """The jobs that write the missing prompts and make the missing clips."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,18 +8,18 @@ from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId
 from gen2balance.jobs.clips import ClipSet
 from gen2balance.jobs.copy_pool import CopyPool
-from gen2balance.jobs.generate import Generate
-from gen2balance.jobs.write_prompts import ClassPrompts, WritePrompts
+from gen2balance.jobs.generate import Candidate, Generate
+from gen2balance.jobs.write_prompts import ClassPrompts, WritePrompts, WritePromptsOnGpu
+from gen2balance.names import digest
 from gen2balance.planning.cost import Prices, prompts_for
 from gen2balance.planning.graph import JobGraph
+from gen2balance.planning.machine import Machine
 from gen2balance.planning.selection import ClassClips, Collection, Selection, Selector, by_source, missing_clips
 from gen2balance.prompts import registry
 from gen2balance.prompts.log import PromptLog
 from gen2balance.synthesis.generators import backend_of
+from gen2balance.synthesis.speed import canary_path
 from gen2balance.workspace import ledger
-
-LOAD_SECONDS = 900
-"""Set aside in each job for loading and compiling a large model."""
 
 
 class Generation:
@@ -31,7 +30,7 @@ class Generation:
         graph: JobGraph,
         selector: Selector,
         prices: Prices,
-        job_minutes: float,
+        machine: Machine,
         *,
         clips: Sequence[Selection],
         prompts: Sequence[Selection],
@@ -55,20 +54,33 @@ class Generation:
         for unmade in (missing_clips(prompts), {s: ids for s, ids in self.missing.items() if s not in unpulled}):
             counts |= {s: max(count, counts.get(s, 0)) for s, ids in unmade.items() if (count := prompts_for(ids))}
         self.writers = self._prompt_jobs({s: count for s, count in counts.items() if not s.collection.is_pool})
-        writing = {(job.prompt_set, own.log): graph.add(job) for job in self.writers for own in job.classes}
+        writing: dict[tuple[str, str], JobId] = {}
+        for job in self.writers:
+            added = graph.add(job, graph.fetch(job.model))
+            writing |= {(job.prompt_set, own.log): added for own in job.classes}
 
-        for collection in dict.fromkeys(source.collection for source in self.missing):
+        def needs(source: ClassClips) -> list[JobId]:
+            recipe = source.collection.recipe
+            models = graph.fetch(recipe.model, recipe.lora) if not source.collection.own_generator else []
+            writer = writing.get((source.collection.prompt_set, source.prompt_log.name))
+            return [*models, writer] if writer else models
+
+        by_collection: dict[Collection, list[ClassClips]] = {}
+        for source in self.missing:
+            by_collection.setdefault(source.collection, []).append(source)
+        for collection in by_collection:
             self.problems += self._faults(collection)
+        self.costly = [collection for collection in by_collection if _is_costly(collection, machine)]
+        """The collections whose clips are paid for."""
+        for collection in self.costly:
+            if canary := self._canary(by_collection[collection], machine):
+                graph.add(canary, [job for source in by_collection[collection] for job in needs(source)])
         self._makers: dict[str, list[tuple[set[str], JobId]]] = {}
         for source, ids in self.missing.items():
-            if source.collection.is_pool:
-                continue
-            recipe = source.collection.recipe
-            needs = graph.fetch(recipe.model, recipe.lora) if not source.collection.own_generator else []
-            if writer := writing.get((source.collection.prompt_set, source.prompt_log.name)):
-                needs.append(writer)
-            chunks = _chunks(ids, prices.speed(source.collection).seconds, job_minutes)
-            self._makers[str(source.clip_dir)] = [(set(c), graph.add(self._clip_job(source, c), needs)) for c in chunks]
+            if not source.collection.is_pool:
+                chunks = _chunks(ids, prices.jobs(source.collection, len(ids)))
+                jobs = [(set(chunk), graph.add(self._clip_job(source, chunk), needs(source))) for chunk in chunks]
+                self._makers[str(source.clip_dir)] = jobs
         for source, wanted in sources.items():
             if source.pool_is_here and source.collection.settings.generator.publish_pool:
                 paths = {clip: source.pool[clip] for clip in sorted(wanted - source.clip_dir.made())}
@@ -128,6 +140,19 @@ class Generation:
             source.name, collection.prompt_set, collection.name, folder, ids, generator, collection.own_generator
         )
 
+    def _canary(self, sources: list[ClassClips], machine: Machine) -> Generate | None:
+        """The job that tries a collection's recipe, unless it has made a clip on this hardware.
+
+        Its clip stays among those of the class's own job, which will find it made.
+        """
+        collection = sources[0].collection
+        setup = digest([machine.hardware, collection.recipe.offload, self.workspace.settings.device], 8)
+        if canary_path(self.workspace.store, collection.name, setup).exists():
+            return None
+        sources = sorted(sources, key=lambda source: (-len(self.missing[source]), source.name))
+        candidates = [Candidate(source.name, source.clip_dir.name, self.missing[source][0]) for source in sources]
+        return replace(self._clip_job(sources[0], []), setup=setup, candidates=candidates)
+
     def _prompt_jobs(self, counts: Mapping[ClassClips, int]) -> list[WritePrompts]:
         """Several collections may draw on one prompt set. Each log is then written to the longest length asked for."""
         store = self.workspace.store
@@ -137,8 +162,10 @@ class Generation:
         jobs = []
         for prompt_set, sources in by_set.items():
             collection = next(iter(sources.values())).collection
-            job = WritePrompts(prompt_set, collection.settings.prompts, collection.own_writer, [])
-            shown = registry.shows_videos(job.settings, job.writer)
+            writer = registry.writer_info(collection.settings.prompts, collection.own_writer)
+            kind = WritePromptsOnGpu if writer.runs_model else WritePrompts
+            job = kind(prompt_set, collection.settings.prompts, collection.own_writer, [])
+            shown = registry.shows_videos(job.settings, writer)
             wanted = [self._class_prompts(source, counts[source], shown) for _, source in sorted(sources.items())]
             job = replace(job, classes=[own for own in wanted if job.lacks_anything(own, store)])
             if not job.classes:
@@ -153,15 +180,19 @@ class Generation:
         return jobs
 
     def _class_prompts(self, source: ClassClips, count: int, shown: bool) -> ClassPrompts:
-        clips = self.selector.real_clips("train", source.name)[: registry.EXEMPLARS] if shown else []
+        most = registry.EXEMPLARS * registry.ATTEMPTS
+        clips = self.selector.real_clips("train", source.name)[:most] if shown else []
         exemplars = {clip.sha256: self.workspace.survey.path(clip) for clip in clips}  # By hash, which is a fair draw.
-        return ClassPrompts(source.name, source.prompt_log.name, count, exemplars, source.corrected)
+        awaited = 0 < count <= prompts_for(self.missing.get(source, []))
+        return ClassPrompts(source.name, source.prompt_log.name, count, exemplars, source.corrected, awaited)
 
 
-def _chunks(ids: list[str], seconds: float, job_minutes: float) -> list[list[str]]:
-    """Parts that each fit in a job. They are equal, so that none is too small to repay loading the model."""
-    if seconds < 1:
-        return [ids]
-    room = max(1, int((0.9 * 60 * job_minutes - LOAD_SECONDS) / seconds))
-    count = math.ceil(len(ids) / room)
+def _is_costly(collection: Collection, machine: Machine) -> bool:
+    if collection.is_pool:
+        return False
+    return machine.has_gpu or not backend_of(collection.settings.generator, collection.own_generator).is_free
+
+
+def _chunks(ids: list[str], count: int) -> list[list[str]]:
+    """Equal parts, so that none is too small to repay loading the model."""
     return [ids[n * len(ids) // count : (n + 1) * len(ids) // count] for n in range(count)]

@@ -14,12 +14,16 @@ class JobGraph:
 
     jobs: dict[JobId, Job] = field(default_factory=dict)
     needs: dict[JobId, list[JobId]] = field(default_factory=dict)
+    canaries: list[JobId] = field(default_factory=list)
+    """Every job that takes a GPU waits for those that were added before it."""
 
     def add(self, job: Job, needs: Iterable[JobId] = ()) -> JobId:
         identity = job.id
         if identity not in self.jobs:
-            self.needs[identity] = list(dict.fromkeys(needs))
+            self.needs[identity] = list(dict.fromkeys([*needs, *(self.canaries if job.gpu else ())]))
             self.jobs[identity] = job
+            if job.is_canary:
+                self.canaries.append(identity)
         return identity
 
     def fetch(self, *models: str | None) -> list[JobId]:

@@ -14,3 +14,5 @@ class Machine:
     """What `train.precision: auto` means there."""
     job_minutes: float = DEFAULT_JOB_MINUTES
     """The longest that one job may run."""
+    hardware: str = "cpu"
+    """Names the GPUs, or on a cluster what a job asks for. A recipe is tried once on each."""

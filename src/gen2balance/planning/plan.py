@@ -20,6 +20,7 @@ from gen2balance.planning.selection import ClassClips, Collection, Selection, by
 from gen2balance.planning.targets import LEAKS, REPORT, Demand, demand_of, result_in
 from gen2balance.store import Store
 from gen2balance.synthesis import release, weights
+from gen2balance.synthesis.speed import Speed
 
 CPU_MODEL_BYTES = 2 * 10**9
 
@@ -37,6 +38,8 @@ class Plan:
     missing: dict[ClassClips, list[str]]
     """Those that the run will make."""
     bill: Bill
+    speeds: dict[str, Speed]
+    """What the bill took for each collection whose clips cost anything."""
     cache_gigabytes: dict[str, float]
     """For each token cache that the run will use."""
     problems: list[str]
@@ -75,7 +78,7 @@ def make_plan(experiments: Experiments, targets: Iterable[str]) -> Plan:
     ordered = sorted(set(targets))
     store = experiments.workspace.store
     demand = demand_of(ordered, experiments)
-    prices = Prices(store)
+    prices = Prices(store, experiments.machine.job_minutes)
     schedule = Schedule(demand, experiments, prices)
     results = Results(experiments)
     result_jobs = _add_result_jobs(ordered, results, schedule)
@@ -92,6 +95,7 @@ def make_plan(experiments: Experiments, targets: Iterable[str]) -> Plan:
         clips=clips,
         missing=missing,
         bill=bill,
+        speeds={collection.name: prices.speed(collection) for collection in schedule.generation.costly},
         cache_gigabytes={key: cache.gigabytes for key, cache in schedule.caches.items()},
         problems=list(dict.fromkeys(schedule.problems + _other_weights(clips, store))),
         conditions=list(dict.fromkeys(schedule.generation.conditions + _conditions(experiments, collections, bill))),

@@ -70,7 +70,7 @@ class Schedule:
             self.graph,
             experiments.selector,
             prices,
-            experiments.machine.job_minutes,
+            experiments.machine,
             clips=[*demand.clips, *clips],
             prompts=demand.prompts,
             profiles=demand.profiles,

@@ -13,18 +13,17 @@ from tqdm import tqdm
 
 from gen2balance.clipdir import ClipDir
 from gen2balance.config import Prompts
-from gen2balance.errors import UserError, bullets
 from gen2balance.files import names_in
 from gen2balance.prompts.axes import brief, coverage
 from gen2balance.prompts.log import Prompt, PromptLog
-from gen2balance.prompts.writer import BadReply, Profile, Writer, has_profile
+from gen2balance.prompts.registry import ATTEMPTS, EXEMPLARS
+from gen2balance.prompts.writer import BadReply, Blocked, Profile, Usage, Writer, has_profile
 
 T = TypeVar("T")
 
 WORDING = 1
 """Recorded with each reply. Raise it when the requests change."""
 PER_REQUEST = 25
-ATTEMPTS = 4
 SIMILAR = 0.85
 
 
@@ -36,7 +35,7 @@ class Order:
     prompt_log: PromptLog
     count: int
     exemplars: dict[str, str] = field(default_factory=dict)
-    """Hash to path, of the training clips that the writer is shown."""
+    """Hash to path, of the training clips that the writer may be shown, in order."""
     corrected: Profile | None = None
 
 
@@ -63,10 +62,10 @@ class _Stopped(Exception):
     pass
 
 
-def compose(settings: Prompts, writer: Writer, orders: Sequence[Order]) -> None:
-    """Classes run side by side. One that keeps failing is named at the end; a fault of the service stops all."""
+def compose(settings: Prompts, writer: Writer, orders: Sequence[Order]) -> dict[str, str]:
+    """Classes run side by side. Gives the fault of each that kept failing; a fault of the service stops all."""
     stop = threading.Event()
-    failed = []
+    failed = {}
     bar = tqdm(desc="Prompts", total=sum(max(0, order.count - len(order.prompt_log)) for order in orders), delay=2)
 
     def attempt(ask: Callable[[], T]) -> T:
@@ -85,7 +84,7 @@ def compose(settings: Prompts, writer: Writer, orders: Sequence[Order]) -> None:
             with order.prompt_log.store.claim("prompts", str(order.prompt_log)):
                 _fill(settings, writer, order, attempt, bar.update)
         except BadReply as error:
-            failed.append(f"{order.name}: {error}")
+            failed[order.name] = str(error)
         except _Stopped:
             pass
         except BaseException:
@@ -97,12 +96,7 @@ def compose(settings: Prompts, writer: Writer, orders: Sequence[Order]) -> None:
             list(pool.map(run, orders))
         finally:
             stop.set()
-    if failed:
-        title = (
-            f"No usable reply in {ATTEMPTS} tries for these classes. "
-            "The others are done; run again, or try another prompts.model:"
-        )
-        raise UserError(bullets(title, sorted(failed)))
+    return failed
 
 
 def _unrendered_spares(log: PromptLog) -> list[Prompt]:
@@ -112,6 +106,29 @@ def _unrendered_spares(log: PromptLog) -> list[Prompt]:
     records = (ClipDir(log.store, collection, log.name).records() for collection in collections)
     rendered = {record["prompt"] for by_name in records for own in by_name.values() for record in own}
     return [prompt for prompt in spares if prompt["text"] not in rendered]
+
+
+def _draws(clips: list[str]) -> list[list[str]]:
+    """The exemplars for each try: others while the class has any, and then fewer of the first ones."""
+    first = clips[:EXEMPLARS]
+    others = [clips[start : start + EXEMPLARS] for start in range(EXEMPLARS, len(clips), EXEMPLARS)]
+    half = len(first) // 2
+    return [first, *others, *([first[half:], first[:half], first[-1:]] if half else [])]
+
+
+def _profile_request(writer: Writer, order: Order) -> Callable[[], tuple[Profile, Usage, list[str]]]:
+    """A request that can be repeated. It also gives the hashes of the clips that it showed."""
+    draws = deque(_draws(list(order.exemplars)))
+
+    def ask() -> tuple[Profile, Usage, list[str]]:
+        shown = draws[0]
+        try:
+            return *writer.profile(order.name, [order.exemplars[clip] for clip in shown]), shown
+        except Blocked:
+            draws.rotate(-1)
+            raise
+
+    return ask
 
 
 def _fill(
@@ -126,10 +143,10 @@ def _fill(
                 prompt_log.profile_path, {"class": name, "writer": "user", "profile": order.corrected.model_dump()}
             )
         else:
-            written, usage = attempt(lambda: writer.profile(name, list(order.exemplars.values())))
+            written, usage, shown = attempt(_profile_request(writer, order))
             prompt_log.store.put_json(
                 prompt_log.profile_path,
-                record | asdict(usage) | {"exemplars": list(order.exemplars), "profile": written.model_dump()},
+                record | asdict(usage) | {"exemplars": shown, "profile": written.model_dump()},
             )
     profile = prompt_log.profile()
     spares = _unrendered_spares(prompt_log)[: max(0, order.count - len(prompt_log))]

@@ -1,6 +1,7 @@
 """The Gemini writer, by API key or on Vertex."""
 
 import io
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,12 @@ from gen2balance import video
 from gen2balance.config import Prompts
 from gen2balance.errors import UserError
 from gen2balance.prompts.hosted import RESUME, Hosted, Unavailable
-from gen2balance.prompts.writer import BadReply, Usage
+from gen2balance.prompts.writer import BadReply, Blocked, Usage
 
 FPS = 4
 SECONDS = 10
+FILTERED = {"SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "OTHER"}
+OUT_OF_CREDIT = re.compile(r"credits are depleted|spend(ing)? cap", re.IGNORECASE)
 
 
 def _small_copy(path: str) -> bytes:
@@ -63,9 +66,10 @@ class Gemini(Hosted):
             raise BadReply("the reply was not JSON") from None
         if not reply.candidates:
             reason = reply.prompt_feedback and reply.prompt_feedback.block_reason
-            raise BadReply(f"the request was blocked ({reason.value})" if reason else "the reply was empty")
+            raise Blocked(f"the request was blocked ({reason.value})") if reason else BadReply("the reply was empty")
         if (finish := reply.candidates[0].finish_reason) != types.FinishReason.STOP:
-            raise BadReply(f"the reply stopped early ({finish and finish.value})")
+            why = finish.value if finish else None
+            raise (Blocked if why in FILTERED else BadReply)(f"the reply stopped early ({why})")
         used = reply.usage_metadata or types.GenerateContentResponseUsageMetadata()
         written = (used.candidates_token_count or 0) + (used.thoughts_token_count or 0)
         return reply.text or "", Usage(
@@ -79,5 +83,7 @@ class Gemini(Hosted):
         for quota in (quota for detail in details for quota in detail.get("violations", [])):
             if "PerDay" in quota.get("quotaId", "") or str(quota.get("quotaValue")) == "0":
                 return UserError(f"Gemini's quota {quota.get('quotaId')} is used up for today. {RESUME}")
+        if error.status == "FAILED_PRECONDITION" or OUT_OF_CREDIT.search(error.message or ""):
+            return self.not_served(f"gemini answered {error.code}: {error.message}")
         wait = next((float(detail["retryDelay"].rstrip("s")) for detail in details if "retryDelay" in detail), None)
         return self.failure(error.code, error.message or "", wait)

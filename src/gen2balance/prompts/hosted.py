@@ -2,25 +2,31 @@
 
 import json
 import os
+import re
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from gen2balance.config import Prompts
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, note
 from gen2balance.names import phrase
 from gen2balance.prompts.axes import Brief
 from gen2balance.prompts.writer import BadReply, Profile, Sentence, Usage
 
 M = TypeVar("M", bound=BaseModel)
 
-MAX_WAITS = 8
+PATIENCE_SECONDS = 1800.0
+"""How long a rate limit or an overload is waited out."""
+LONGEST_BACKOFF = 60.0
 MAX_FAILURES = 4
-LONGEST_WAIT = 900.0
+"""Tries of a server that has never answered, since its address is then likely to be wrong."""
+OWN_FAULTS = 8
+"""After this many server errors, while other requests succeed, the fault is taken to be the request's."""
+NOT_SERVED = re.compile(r"billing|location is not supported|country|region|territory", re.IGNORECASE)
 KEY_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY")
 RESUME = "Everything written so far is kept, and the same command resumes."
 
@@ -48,15 +54,19 @@ GUIDE = "This guide says what the action means. Show what must be seen, and stee
 
 
 class Busy(Exception):
-    """A rate limit, with the wait that the server asked for."""
+    """A rate limit or an overload, with any wait that the server asked for."""
 
-    def __init__(self, message: str, seconds: float | None) -> None:
+    def __init__(self, message: str, seconds: float | None = None) -> None:
         super().__init__(message)
         self.seconds = seconds
 
 
-class Unavailable(Exception):
-    """A time-out, a lost connection or a server's fault."""
+class RateLimit(Busy):
+    """It holds for every request, so all wait."""
+
+
+class Unavailable(Busy):
+    """A time-out or a lost connection."""
 
 
 def without_keys(text: str) -> str:
@@ -75,6 +85,9 @@ class Hosted(ABC):
         self._turns = threading.Lock()
         self._next_turn = 0.0
         self._paused_until = 0.0
+        self._quiet_until = -1.0
+        self._last_answer: float | None = None
+        self._was_reached = False
 
     @abstractmethod
     def send(self, text: str, videos: Sequence[str], schema: dict[str, Any]) -> tuple[str, Usage]:
@@ -83,14 +96,22 @@ class Hosted(ABC):
     def failure(self, status: int, message: str, wait: float | None = None) -> Exception:
         message = without_keys(f"{self.settings.writer} answered {status}: {message}")
         if status == 429:
-            return Busy(message, wait)
+            return RateLimit(message, wait)
         if status == 408 or status >= 500:
-            return Unavailable(message)
+            return Busy(message, wait)
+        if status == 402 or (status in (400, 403) and NOT_SERVED.search(message)):
+            return self.not_served(message)
         if status == 404:
             return UserError(f"{message}\nSet prompts.model to a model that it serves, not `{self.settings.model}`.")
         if status in (401, 403) or "API key" in message:
             return UserError(f"{message}\nCheck the key in the environment.")
         return BadReply(message)
+
+    def not_served(self, message: str) -> UserError:
+        return UserError(
+            f"{without_keys(message)}\nThe service does not serve this account or this region. Check its billing, run "
+            f"`snakemake prompts` from a place that it serves, or choose another prompts.writer. {RESUME}"
+        )
 
     def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
         text = PROFILE.format(
@@ -105,7 +126,8 @@ class Hosted(ABC):
             guide=GUIDE.format(profile=profile.model_dump_json()) if profile else "",
             briefs="\n".join(f"{n}. {json.dumps(brief)}" for n, brief in enumerate(briefs, 1)),
         )
-        shape = create_model("Prompts", prompts=(list[Sentence], Field(min_length=len(briefs), max_length=len(briefs))))
+        exactly = Field(min_length=len(briefs), max_length=len(briefs))
+        shape = create_model("Prompts", __config__=ConfigDict(extra="forbid"), prompts=(list[Sentence], exactly))
         reply, usage = self._ask(text, (), shape)
         return reply.model_dump()["prompts"], usage
 
@@ -119,25 +141,43 @@ class Hosted(ABC):
                 return
 
     def _ask(self, text: str, videos: Sequence[str], shape: type[M]) -> tuple[M, Usage]:
-        waits = failures = 0
+        failures = 0
+        first_failure = 0.0
         while True:
             self._wait_turn()
+            asked = time.monotonic()
             try:
                 reply, usage = self.send(text, videos, _portable(shape.model_json_schema()))
+                self._last_answer = time.monotonic()
                 return shape.model_validate_json(reply), usage
             except ValidationError as error:
                 raise BadReply(f"the reply did not fit the schema ({error.errors()[0]['msg']})") from None
             except Busy as error:
-                waits += 1
-                seconds = 2.0**waits if error.seconds is None else error.seconds
-                if waits > MAX_WAITS or seconds > LONGEST_WAIT:
-                    raise UserError(f"{error}\nWait, or lower prompts.requests_per_minute. {RESUME}") from None
-                self._paused_until = max(self._paused_until, time.monotonic() + seconds)
-            except Unavailable as error:
                 failures += 1
-                if failures == MAX_FAILURES:
-                    raise UserError(f"{without_keys(str(error))}, {failures} times in a row. {RESUME}") from None
-                time.sleep(2.0 ** (failures - 1))
+                first_failure = asked if failures == 1 else first_failure
+                self._wait_out(error, failures, first_failure)
+
+    def _wait_out(self, error: Busy, failures: int, since: float) -> None:
+        """Waits before a request is sent again, or gives it up. It has failed `failures` times `since` then."""
+        message = without_keys(str(error))
+        seconds = max(error.seconds or 0.0, min(2.0**failures, LONGEST_BACKOFF))
+        if not isinstance(error, Unavailable):
+            self._was_reached = True
+        elif not self._was_reached and self._last_answer is None and failures == MAX_FAILURES:
+            raise UserError(f"{message}, {failures} times in a row. {RESUME}") from None
+        others_succeed = self._last_answer is not None and self._last_answer > since
+        if others_succeed and failures >= OWN_FAULTS and not isinstance(error, RateLimit):
+            raise BadReply(message) from None
+        if time.monotonic() + seconds - since > PATIENCE_SECONDS:
+            advice = "Wait, or lower prompts.requests_per_minute." if isinstance(error, RateLimit) else "Try later."
+            raise UserError(f"{message}\n{advice} {RESUME}") from None
+        if failures == MAX_FAILURES and time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + LONGEST_BACKOFF
+            note(f"{message}\nWaiting for it, for up to {PATIENCE_SECONDS / 60:.0f} minutes.")
+        if isinstance(error, RateLimit):
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+        else:
+            time.sleep(seconds)
 
 
 def _portable(schema: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gen2balance.files import names_in, read_json
+from gen2balance.files import names_in, read_json, replace
 from gen2balance.names import digest
 from gen2balance.prompts.writer import Profile
 from gen2balance.store import RIVAL, Store
@@ -39,6 +39,17 @@ class PromptLog:
 
     def profile(self) -> Profile | None:
         return Profile(**read_json(self.profile_path)["profile"]) if self.profile_path.exists() else None
+
+    @property
+    def _failure_path(self) -> Path:
+        return self.store.cache / "unwritten" / self.prompt_set / f"{self.name}.txt"
+
+    def failure(self) -> str | None:
+        """Why the writer last left this log short, for the jobs that then lack their prompts."""
+        return self._failure_path.read_text() if self._failure_path.exists() else None
+
+    def note_failure(self, message: str) -> None:
+        replace(self._failure_path, message)
 
     def _pages(self) -> list[tuple[int, int, str]]:
         """The start, end and name of each file of prompts, up to any gap that a partial pull has left."""

@@ -13,9 +13,10 @@ from gen2balance import video
 from gen2balance.config import Prompts
 from gen2balance.errors import UserError
 from gen2balance.prompts.hosted import RESUME, Hosted, Unavailable
-from gen2balance.prompts.writer import BadReply, Usage
+from gen2balance.prompts.writer import BadReply, Blocked, Usage
 
 FRAMES = 8
+FILTERED = {"content_filter", "content_policy_violation", "image_content_policy_violation"}
 
 
 def _picture(frame: video.Frames) -> dict[str, Any]:
@@ -40,11 +41,18 @@ class OpenAI(Hosted):
             reply = self.client.chat.completions.create(
                 model=self.settings.model,
                 messages=[{"role": "user", "content": [*content, {"type": "text", "text": text}]}],
-                response_format={"type": "json_schema", "json_schema": {"name": schema["title"], "schema": schema}},
+                response_format={
+                    "type": "json_schema",
+                    "json_schema": {"name": schema["title"], "schema": schema, "strict": True},
+                },
             )
         except openai.APIStatusError as error:
             if error.code == "insufficient_quota":
                 raise UserError(f"The account's quota is used up. {RESUME}") from None
+            if str(error.code).startswith("billing_"):
+                raise self.not_served(f"openai answered {error.status_code}: {error.message}") from None
+            if error.code in FILTERED:
+                raise Blocked(f"the request was blocked ({error.code})") from None
             wait = error.response.headers.get("retry-after", "")
             seconds = float(wait) if wait.replace(".", "", 1).isdecimal() else None
             raise self.failure(error.status_code, error.message, seconds) from None
@@ -59,7 +67,9 @@ class OpenAI(Hosted):
             raise BadReply("the reply was empty")
         choice = reply.choices[0]
         used = reply.usage
-        if choice.finish_reason != "stop" or choice.message.refusal:
-            raise BadReply(f"the reply stopped early ({choice.message.refusal or choice.finish_reason})")
+        if choice.finish_reason in FILTERED or choice.message.refusal:
+            raise Blocked(f"the reply was refused ({choice.message.refusal or choice.finish_reason})")
+        if choice.finish_reason != "stop":
+            raise BadReply(f"the reply stopped early ({choice.finish_reason})")
         tokens = (used.prompt_tokens, used.completion_tokens) if used else (0, 0)
         return choice.message.content or "", Usage(reply.model or self.settings.model, *tokens)

@@ -11,6 +11,9 @@ from gen2balance.prompts.writer import Naive, Template, Writer
 from gen2balance.store import Store
 
 EXEMPLARS = 5
+"""Training clips in a request for a profile."""
+ATTEMPTS = 4
+"""Requests for one reply. After a block, each shows other clips."""
 # Estimates: Gemini's list price for a million tokens, and replies that think for as long as they write.
 _DOLLARS_IN = 1.5
 _DOLLARS_OUT = 7.5
@@ -24,6 +27,8 @@ class WriterInfo:
     watches_videos: bool = True
     lacks: Callable[[Prompts], str | None] = lambda settings: None
     """What the user must still supply, such as a key."""
+    runs_model: bool = False
+    """Whether it loads prompts.model itself, and so takes a GPU."""
     dollars_per_profile: float = 0.0
     dollars_per_prompt: float = 0.0
 
@@ -71,7 +76,7 @@ WRITERS = {
         dollars_per_prompt=(85 * _DOLLARS_IN + 120 * _DOLLARS_OUT) / 1e6,
     ),
     "openai": WriterInfo(_openai, lacks=_openai_lacks),
-    "local": WriterInfo(_local, sends_videos=False),
+    "local": WriterInfo(_local, sends_videos=False, runs_model=True),
     "template": WriterInfo(lambda settings, store: Template(), watches_videos=False),
 }
 _NAIVE = WriterInfo(lambda settings, store: Naive(), watches_videos=False)
@@ -103,8 +108,8 @@ def obstacles(settings: Prompts, info: WriterInfo, *, profiles: bool) -> list[st
             "" if settings.writer in WRITERS else " If it sends nothing, give its class `sends_videos = False`."
         )
         found.append(
-            f"The exemplars tier would send up to {EXEMPLARS} training videos a class to {settings.writer}. Allow that "
-            "with prompts.send_videos: true, or keep them here with prompts.writer: local or prompts.tier: profile."
-            + own_advice
+            f"The exemplars tier would send up to {EXEMPLARS} training videos a class to {settings.writer}, and "
+            "others if those are blocked. Allow that with prompts.send_videos: true, or keep them here with "
+            "prompts.writer: local or prompts.tier: profile." + own_advice
         )
     return found

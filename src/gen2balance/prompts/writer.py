@@ -33,6 +33,10 @@ class BadReply(Exception):
     """A reply that is blocked, empty, cut off or off the schema. Asking again may help."""
 
 
+class Blocked(BadReply):
+    """A request that the service's filter refused. Showing it other clips may help."""
+
+
 class Writer(Protocol):
     """Writes a class's profile and its prompts. It is called from several threads, and may raise BadReply."""
 

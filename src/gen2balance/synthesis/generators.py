@@ -12,7 +12,7 @@ from gen2balance.names import digest, tag
 from gen2balance.plugins import Plugin
 from gen2balance.store import Store
 from gen2balance.synthesis import rules
-from gen2balance.synthesis.recipe import PRESETS, Recipe, projected_seconds, prompt_set
+from gen2balance.synthesis.recipe import LOADING_SECONDS, PRESETS, Recipe, projected_seconds, prompt_set
 
 if TYPE_CHECKING:
     from gen2balance.video import Frames
@@ -49,6 +49,12 @@ class Backend:
     """Raises UserError if it is known, before anything loads, that the recipe cannot work."""
     revision: Callable[[Recipe, Store], str | None] = _model_revision
     has_presets: bool = False
+    loading_seconds: float = 0.0
+    """Projected GPU time before a job's first clip."""
+    is_free: bool = False
+    """Whether it costs nothing on a machine with no GPU, and so needs no canary there."""
+    prepare: Callable[[Recipe, Store], object] = lambda recipe, store: None
+    """Work that one job does for all the others, before it opens the generator."""
 
 
 def _given(generator: Generator, keys: set[str]) -> dict[str, Any]:
@@ -100,11 +106,12 @@ _DIFFUSERS = Backend(
     "projected from the paper's H100 time",
     _check_pipeline,
     has_presets=True,
+    loading_seconds=LOADING_SECONDS,
 )
 BACKENDS = {
     "diffusers": _DIFFUSERS,
     "stills": replace(_DIFFUSERS, recipe=_stills_recipe, has_presets=False),
-    "sketch": Backend(_sketch_recipe, _open_sketch),
+    "sketch": Backend(_sketch_recipe, _open_sketch, is_free=True),
 }
 
 

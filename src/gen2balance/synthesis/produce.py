@@ -12,9 +12,10 @@ from tqdm import tqdm
 
 from gen2balance import video
 from gen2balance.clipdir import ClipDir, id_of
-from gen2balance.errors import UserError, bullets, note
+from gen2balance.errors import PassingError, UserError, bullets, note
 from gen2balance.files import file_hash, names_in
 from gen2balance.names import seed_of
+from gen2balance.store import Store
 from gen2balance.synthesis import guard, weights
 from gen2balance.synthesis.generators import Backend, Renderer
 from gen2balance.synthesis.recipe import Recipe
@@ -44,6 +45,11 @@ def _claimed(clip_dir: ClipDir, clips: Sequence[str]) -> Iterator[tuple[str, Bas
             time.sleep(0.5)
 
 
+def _check_room(store: Store) -> None:
+    if shutil.disk_usage(store.root).free < MIN_FREE_BYTES:
+        raise PassingError(f"The disk that holds {store.root} is full. Finished clips are kept.")
+
+
 def produce(
     clip_dir: ClipDir,
     name: str,
@@ -59,7 +65,11 @@ def produce(
         return
     store = clip_dir.store
     made_with = weights.claim(store, clip_dir.collection, recipe)
+    _check_room(store)
+    backend.prepare(recipe, store)
+    opened = time.monotonic()
     renderer = backend.open(recipe, name, [prompts[clip]["text"] for clip in missing], store)
+    loading = {"loading": round(time.monotonic() - opened, 3)}
     revision = backend.revision(recipe, store)
     common = {"class": name, "settings": recipe.identity(), "revision": revision, "hardware": renderer.hardware}
     common |= {"weights": made_with} if made_with else {}
@@ -80,8 +90,7 @@ def produce(
             started = time.monotonic()
             entry = prompts[clip]
             try:
-                if shutil.disk_usage(store.root).free < MIN_FREE_BYTES:
-                    raise UserError(f"The disk that holds {store.root} is full. Finished clips are kept.")
+                _check_room(store)
                 frames, used = _good_clip(clip_dir, clip, renderer, entry["text"], seed)
             except guard.BadClip as error:
                 lease.release()
@@ -93,7 +102,8 @@ def produce(
                 lease.release()
                 raise
             written_by = {"prompt": entry["text"], "writer": entry["writer"], "writer_model": entry["model"]}
-            record = common | written_by | {"seed": used, "seconds": round(time.monotonic() - started, 3)}
+            record = common | written_by | {"seed": used, "seconds": round(time.monotonic() - started, 3)} | loading
+            loading = {}  # Only a job's first clip records it.
             earlier = writing
             writing = writer.submit(save, clip, frames, record, lease)
             if earlier:
@@ -106,7 +116,7 @@ def produce(
 
 
 def _good_clip(clip_dir: ClipDir, clip: str, renderer: Renderer, prompt: str, seed: int) -> tuple[video.Frames, int]:
-    rejected = clip_dir.store.root / "rejected" / str(clip_dir) / clip
+    rejected = clip_dir.store.rejected(str(clip_dir), clip)
     first = len(names_in(rejected))
     reason = ""
     for attempt in range(first, first + ATTEMPTS):

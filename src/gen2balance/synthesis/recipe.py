@@ -5,12 +5,16 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from gen2balance.config import Prompts
+from gen2balance.config import WAN, Prompts
 from gen2balance.names import tag
 
 DISTILLED = "lightx2v/Wan2.1-Distill-Loras/wan2.1_t2v_14b_lora_rank64_lightx2v_4step.safetensors"
 PAPER_SECONDS = 393.7
 """H100 time for a clip as its authors published it: 9,248 hours for 84,561 clips."""
+LOADING_SECONDS = 300.0
+"""Allowed for a job to load and compile a large model, until one has been timed: 40 GB at 200 MB/s, and 100 s."""
+DOWNLOAD_GB = {WAN: 80.0, DISTILLED: 0.6}
+"""Wan's is its 20 billion parameters in fp32."""
 _FORMAT_1_FIELDS = {
     *("backend", "model", "preset", "width", "height", "frames", "fps", "steps"),
     *("guidance", "shift", "negative_prompt", "lora", "solver", "hold"),
