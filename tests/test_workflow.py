@@ -151,7 +151,7 @@ def test_queued_jobs_keep_their_recipe_and_a_killed_training_goes_on(lab):
         wait_for(lambda: list(space.root.glob(".snakemake/gen2balance/*/table/*.json")))
         settings = (space.root / "params.yaml").read_text()
         (space.root / "params.yaml").write_text("B: [broken")
-        wait_for(lambda: list(space.store.glob("cache/tokens/*/*/*")) and len(space.clips()) == 5)
+        wait_for(lambda: list(space.store.glob("cache/tokens/*/*.pack")) and len(space.clips()) == 5)
         (space.root / "params.yaml").write_text(settings)
         wait_for(
             lambda: (
@@ -217,7 +217,7 @@ def test_guards_stop_a_run_before_it_spends(lab, wan):
         max_gpu_hours=0.5,
     )
     assert (
-        "5 clips to make: 0.5 GPU hours" in (output := space.fails("snakemake clips"))
+        "5 clips to make: 0.7 GPU hours" in (output := space.fails("snakemake clips"))
         and "over max_gpu_hours" in output
     )
     space.set({"generator": {"backend": "pool", "pool": str(space.videos / "pool")}, "B": 7, "cache.disk_gb": 1e-6})
@@ -244,12 +244,8 @@ def test_the_papers_settings_with_nothing_supplied_say_what_is_missing(tmp_path)
     )
 
 
-def test_each_local_gpu_gets_one_job_at_a_time(lab, tmp_path, monkeypatch):
-    (smi := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Fake'\n")
-    smi.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    space = lab(B=8)
+def test_each_local_gpu_gets_one_job_at_a_time(lab, pretend_gpu):
+    space = lab(B=8, device="cpu")
     space.run("snakemake clips --cores 16 --set-threads generate=1")
     times = [[r["time"] for r in json.loads(path.read_text())] for path in space.store.glob("synthetic/*/*/records-*")]
     spans = sorted((min(made), max(made)) for made in times)
@@ -312,11 +308,12 @@ def test_a_class_is_known_by_name_wherever_it_stands(lab):
 def test_the_cache_only_grows_with_b_and_other_settings_caches_make_room(lab):
     space = lab(B=2)
     space.run("snakemake")
-    views = {path: path.stat().st_mtime_ns for path in space.store.glob("cache/tokens/*/*/*")}
+    packs = {path: path.stat().st_mtime_ns for path in space.store.glob("cache/tokens/*/*")}
     space.set({"B": 3})
     space.run("snakemake --until cache")
-    grown = {path: path.stat().st_mtime_ns for path in space.store.glob("cache/tokens/*/*/*")}
-    assert (len(views), len(grown)) == (18, 22) and views.items() <= grown.items()
+    grown = {path: path.stat().st_mtime_ns for path in space.store.glob("cache/tokens/*/*")}
+    views = [sum(len(path.read_bytes().partition(b"\n")[0].split()) for path in own) for own in (packs, grown)]
+    assert views == [18, 22] and packs.items() <= grown.items()
 
     size = sum(path.stat().st_size for path in grown) / 1e9
     for budget, kept in ((2.1 * size, True), (1.9 * size, False)):

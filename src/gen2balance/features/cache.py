@@ -1,7 +1,6 @@
 """Stores a share of the trunk's tokens for a few augmented views of each clip, as int8."""
 
 import threading
-import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,13 +10,15 @@ from torch import Tensor
 from tqdm import tqdm
 
 from gen2balance.config import Cache
-from gen2balance.errors import note
+from gen2balance.errors import PassingError
 from gen2balance.features.backbones import BackboneConfig
-from gen2balance.features.layout import CHECKSUM_BYTES, Example, Layout, view_bytes
+from gen2balance.features.layout import Example, view_bytes
+from gen2balance.features.packs import VIEWS_PER_PACK, Packs, view_name
 from gen2balance.features.token_sampler import TokenBatch, TokenSampler
-from gen2balance.files import replace
 from gen2balance.hardware import prefetch_map
 from gen2balance.names import seed_of
+
+MENDINGS = 4
 
 
 def view_rng(uid: str, view: int) -> np.random.Generator:
@@ -57,7 +58,7 @@ class TokenCache:
         self, folder: Path, config: BackboneConfig, settings: Cache, open_token_sampler: Callable[[], TokenSampler]
     ) -> None:
         """The backbone is loaded only if a view turns out to be missing."""
-        self.layout = Layout(folder)
+        self.packs = Packs(folder)
         self.config = config
         self.settings = settings
         self.kept = config.share(settings.tokens)
@@ -65,36 +66,43 @@ class TokenCache:
         self._open_token_sampler = open_token_sampler
         self._token_sampler: list[TokenSampler] = []
         self._opening = threading.Lock()
+        self._mending = threading.Lock()
+        self._wanted: dict[Example, None] = {}
 
-    def _make(self, example: Example, views: Sequence[int]) -> np.ndarray:
+    def _make(self, example: Example, views: Sequence[int]) -> dict[str, bytes]:
         with self._opening:
             self._token_sampler = self._token_sampler or [self._open_token_sampler()]
         rows = pack(
             *self._token_sampler[0].views(example.path, [view_rng(example.uid, view) for view in views], self.kept)
         )
-        for view, row in zip(views, rows, strict=True):
-            data = row.tobytes()
-            replace(Path(self.layout.path(example.uid, view)), data + zlib.crc32(data).to_bytes(CHECKSUM_BYTES))
-        return rows
+        return {view_name(example.uid, view): row.tobytes() for view, row in zip(views, rows, strict=True)}
 
     def build(self, examples: Sequence[Example]) -> None:
-        def complete(example: Example) -> None:
-            if views := self.layout.missing(example):
-                self._make(example, views)
-
-        for _ in tqdm(prefetch_map(complete, examples), "Caching views", len(examples), delay=2, unit="clip"):
-            pass
+        """Makes the views that are missing. A kill loses at most one pack's worth, and any other fault none."""
+        self._wanted |= dict.fromkeys(examples)
+        self.packs.refresh()
+        lacking = {clip: views for clip in examples if (views := self.packs.missing(clip.uid, clip.views))}
+        made = prefetch_map(lambda clip: self._make(clip, lacking[clip]), lacking)
+        unsaved: dict[str, bytes] = {}
+        try:
+            for rows in tqdm(made, "Caching views", len(lacking), delay=2, unit="clip"):
+                unsaved |= rows
+                if len(unsaved) >= VIEWS_PER_PACK:
+                    self.packs.add(unsaved)
+                    unsaved = {}
+        finally:
+            if unsaved:
+                self.packs.add(unsaved)
 
     def read(self, example: Example, view: int, into: np.ndarray) -> None:
-        """A view that was deleted or damaged is made again."""
-        path = self.layout.path(example.uid, view)
-        try:
-            with open(path, "rb", buffering=0) as file:
-                if file.readinto(into.data) == self.size and file.read() == zlib.crc32(into.data).to_bytes(
-                    CHECKSUM_BYTES
-                ):
+        """If the view's pack was deleted or damaged, all that was built and is now missing is made again."""
+        name = view_name(example.uid, view)
+        if self.packs.read(name, into.data):
+            return
+        with self._mending:
+            for _ in range(MENDINGS):
+                if self.packs.read(name, into.data):
                     return
-            note(f"The cached view {path} is damaged, and is being made again.")
-        except FileNotFoundError:
-            pass
-        into[:] = self._make(example, [view])[0]
+                self.packs.discard(name)
+                self.build([*self._wanted, example])
+        raise PassingError(f"Views that are written to {self.packs.folder} do not read back. Check that disk.")

@@ -1,19 +1,15 @@
-"""Which views the token cache holds, and where. Planning reads this without torch."""
+"""Which views the token cache holds, and how much room they take. Planning reads this without torch."""
 
 import math
-import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
 from gen2balance.config import Cache
 from gen2balance.features.backbones import BackboneConfig
-from gen2balance.files import names_in
+from gen2balance.files import names_in, size_of
 from gen2balance.store import Store
-
-CHECKSUM_BYTES = 4
 
 
 class Example(NamedTuple):
@@ -37,28 +33,6 @@ def view_bytes(config: BackboneConfig, cache: Cache) -> int:
     return 12 * config.width + config.groups * config.share(cache.tokens) * (4 + config.width)
 
 
-@dataclass(frozen=True)
-class Layout:
-    """One file for each view, so that the cache only grows and any part of it can be deleted."""
-
-    folder: Path
-
-    def path(self, uid: str, view: int) -> str:
-        return f"{self.folder}/{uid[:2]}/{uid}.{view}"
-
-    def present(self) -> set[str]:
-        return {name for part in names_in(self.folder) for name in names_in(self.folder / part)}
-
-    def missing(self, example: Example) -> list[int]:
-        """The clip's views that are not on disk."""
-        return [view for view in range(example.views) if not os.path.exists(self.path(example.uid, view))]
-
-    @staticmethod
-    def is_whole(uid: str, views: int, present: set[str]) -> bool:
-        """The same question, answered from one listing of the whole cache."""
-        return all(f"{uid}.{view}" in present for view in range(views))
-
-
 def make_room(store: Store, needed: Mapping[str, float], disk_gb: float) -> None:
     """Removes idle token caches, least recently used first, until those `needed`, in gigabytes by key, will fit."""
     if not needed:
@@ -66,13 +40,15 @@ def make_room(store: Store, needed: Mapping[str, float], disk_gb: float) -> None
     for key in needed:
         store.token_cache(key).mkdir(parents=True, exist_ok=True)
         store.token_cache(key).touch()
+        for unpacked in store.token_cache(key).glob("*/"):  # Earlier releases kept a file for each view.
+            shutil.rmtree(unpacked, ignore_errors=True)
     live = {key for keys in store.live_runs().values() for key in keys}
     room = 1e9 * (disk_gb - sum(needed.values()))
     others = [
         store.token_cache(key) for key in names_in(store.token_cache("")) if key not in needed and key not in live
     ]
     for other in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True):
-        one_view = next(other.glob("*/[!.]*"), None)
-        room -= len(Layout(other).present()) * one_view.stat().st_size if one_view else 0
+        with suppress(FileNotFoundError):  # Another run is removing it.
+            room -= size_of(other)
         if room < 0:
             shutil.rmtree(other, ignore_errors=True)

@@ -40,7 +40,7 @@ def read(folder: Path, config: BackboneConfig, wanted: Mapping[str, object]) -> 
         raise UserError(f"{folder} has no model.safetensors. Other formats can hold code, and are not read.")
     for file in files:
         try:
-            with safe_open(file, "pt") as saved:
+            with safe_open(file, "pt", backend="pread") as saved:
                 for key in saved.keys():  # noqa: SIM118
                     plain = key.removeprefix(f"{config.kind}.")
                     for old, new in _OLD_NAMES.items():

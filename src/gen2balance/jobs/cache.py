@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from gen2balance.config import Precision, Settings
-from gen2balance.features.layout import Layout
+from gen2balance.features.packs import Packs
 from gen2balance.jobs.base import Job
 from gen2balance.jobs.clips import ClipSet
 from gen2balance.store import Store
@@ -24,13 +24,14 @@ class CacheTokens(Job):
 
     @property
     def name(self) -> str:
-        return f"{self.key}-{self.clips.key}"
+        return f"{'real' if self.clips.real else 'generated'}.{self.key}-{self.clips.key}"
 
     def done(self, store: Store) -> bool:
-        layout = Layout(store.token_cache(self.key))
-        return not any(layout.missing(example) for example in self.clips.examples(store))
+        packs = Packs(store.token_cache(self.key))
+        return not any(packs.missing(example.uid, example.views) for example in self.clips.examples(store))
 
     def run(self, store: Store) -> None:
         from gen2balance.features.network import Network
 
-        Network(store, self.settings, self.precision).token_cache(self.key).build(self.clips.examples(store))
+        with store.claim("tokens", self.name):  # A rival's packs would repeat these, and take as much room again.
+            Network(store, self.settings, self.precision).token_cache(self.key).build(self.clips.examples(store))

@@ -132,4 +132,7 @@ class Train(Job):
         train = self.settings.train
         if train.mode == "exact":
             return sources.Exact(network.extractor(), inputs.examples)
-        return sources.Cached(network.token_cache(self.cache_key), inputs.examples, train.repeats, network.device)
+        cache = network.token_cache(self.cache_key)
+        with network.store.claim("tokens", self.cache_key):  # If the cache was deleted, one stage fills it again.
+            cache.build(inputs.examples)
+        return sources.Cached(cache, inputs.examples, train.repeats, network.device)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from gen2balance.errors import UserError
 from gen2balance.features.backbones import likely_config
-from gen2balance.features.layout import Layout, view_bytes
+from gen2balance.features.layout import view_bytes
+from gen2balance.features.packs import Packs
 from gen2balance.jobs.base import JobId
 from gen2balance.jobs.cache import CacheTokens
 from gen2balance.jobs.clips import ClipSet, GeneratedClips, RealClips
@@ -50,7 +50,7 @@ class Caching:
 
     def __init__(self, graph: JobGraph, generation: Generation, stages: Sequence[Train], store: Store) -> None:
         first = stages[0]
-        self._layout = Layout(store.token_cache(first.cache_key))
+        self._packs = Packs(store.token_cache(first.cache_key))
         self._jobs: dict[str, list[JobId]] = {}
         self.problems: list[str] = []
         self.gigabytes = 0.0
@@ -89,10 +89,6 @@ class Caching:
                 "cache.class_views or cache.tokens."
             )
 
-    @cached_property
-    def _present(self) -> set[str]:
-        return self._layout.present()
-
     def _lacking(self, groups: list[Group]) -> list[Group]:
         """Each clip that lacks a view, once, with the most views that any stage wants of it."""
         seen: dict[str, set[str]] = {}
@@ -102,9 +98,9 @@ class Caching:
             taken = seen.setdefault(_owner(group), set())
             places = list({name: n for n, name in enumerate(names) if name not in taken}.values())
             taken.update(names)
-            if self._present:
+            if not self._packs.is_empty:
                 uids = names if isinstance(group, RealClips) else [clip_uid(group.folder, clip) for clip in names]
-                places = [n for n in places if not Layout.is_whole(uids[n], group.views, self._present)]
+                places = [n for n in places if self._packs.missing(uids[n], group.views)]
             if places:
                 lacking.append(_part(group, places))
         return sorted(lacking, key=lambda group: group.label)
