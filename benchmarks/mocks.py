@@ -30,6 +30,16 @@ def schema_of(body: dict) -> dict:
     return body["generationConfig"]["responseJsonSchema"]
 
 
+def strict_fault(body: dict) -> tuple[int, dict] | None:
+    """OpenAI refuses a strict schema that allows further fields, or that has optional ones."""
+    if not body.get("response_format", {}).get("json_schema", {}).get("strict"):
+        return None
+    schema = schema_of(body)
+    if schema.get("additionalProperties") is False and set(schema["required"]) == set(schema["properties"]):
+        return None
+    return 400, {"error": {"message": "Invalid schema for response_format", "code": None}}
+
+
 class Service(ThreadingHTTPServer):
     """`script(path, body)` may return (status, reply) or (status, reply, headers) in place of a good answer."""
 
@@ -70,7 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(body)
         threading.Event().wait(self.server.latency)
-        status, reply, *headers = self.server.script(self.path, body) or answer(self.path, self.server.good(body))
+        scripted = self.server.script(self.path, body) or strict_fault(body)
+        status, reply, *headers = scripted or answer(self.path, self.server.good(body))
         data = json.dumps(reply).encode()
         with suppress(ConnectionError):
             self.send_response(status)

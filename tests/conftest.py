@@ -55,6 +55,31 @@ def lab(tmp_path, videos, videomae):
 
 
 @pytest.fixture
+def pretend_gpu(tmp_path, monkeypatch):
+    """For commands: nvidia-smi lists one GPU with an old driver, and CUDA does not start on it."""
+    (tmp_path / "bin").mkdir()
+    answers = "case $1 in -L) echo 'GPU 0: Pretend';; *driver*) echo 470.1;; *) echo Pretend;; esac"
+    (tmp_path / "bin/nvidia-smi").write_text(f"#!/bin/sh\n{answers}\n")
+    (tmp_path / "bin/nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+
+
+@pytest.fixture
+def no_compiler(tmp_path, monkeypatch):
+    """torch.compile then fails for real, in this process."""
+    import torch
+    from torch._inductor import config
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
+    monkeypatch.setenv("CC", str(tmp_path / "absent"))
+    with config.patch({"cpp.cxx": (str(tmp_path / "absent"),), "compile_threads": 1}):
+        yield
+    torch.compiler.set_stance("default")
+    torch.compiler.reset()
+
+
+@pytest.fixture
 def server(monkeypatch):
     with mocks.Service() as service:
         monkeypatch.setenv("GEMINI_API_KEY", mocks.KEY)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from gen2balance import video
 from gen2balance.clipdir import ClipDir
 from gen2balance.config import Generator, Prompts
 from gen2balance.errors import UserError
-from gen2balance.store import Store
-from gen2balance.synthesis import diffusers_adapter, guard, loading, produce, rules
+from gen2balance.store import Space, Store
+from gen2balance.synthesis import diffusers_adapter, guard, loading, produce, rules, weights
 from gen2balance.synthesis import wan as wan_module
 from gen2balance.synthesis.generators import BACKENDS, collection, recipe_of
 
@@ -138,6 +139,55 @@ def test_non_finite_frames_are_caught_before_they_become_bytes(wan, tmp_path):
     renderer.pipeline.transformer.proj_out.bias.data[0] = torch.nan
     with pytest.raises(guard.BadClip, match="not finite"):
         renderer.render("a cat", 0)
+
+
+def test_no_weights_stay_mapped(wan, tmp_path):
+    folder = shutil.copytree(wan, tmp_path / "wan")
+
+    def mapped():
+        return {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line}
+
+    ours = loading.read_pipeline(folder, torch.float32)
+    assert not mapped()
+    stock = DiffusionPipeline.from_pretrained(folder)
+    assert len(mapped()) == 3
+    for part in ("transformer", "text_encoder", "vae"):
+        torch.testing.assert_close(getattr(ours, part).state_dict(), getattr(stock, part).state_dict())
+
+
+def test_jobs_load_a_copy_of_half_the_size_that_gives_the_same_clip(wan, tmp_path, monkeypatch):
+    monkeypatch.setitem(loading.DTYPES, "cpu", torch.bfloat16)
+    store, recipe = Store(tmp_path), recipe_of(Generator(model=str(wan), steps=2, **SMALL))
+    expected = loading.load(recipe, ["a cat"], store).render("a cat", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(loading, "free_space", lambda folder: Space(1000, None))
+        loading.prepare(recipe, store)
+        assert not list(store.model_copies.glob("*"))
+    loading.prepare(recipe, store)
+    (copy,) = store.model_copies.iterdir()
+    assert weights.bytes_by_dtype(copy).total() < 0.6 * weights.bytes_by_dtype(wan).total()
+    read, folders = loading.read_pipeline, []
+    monkeypatch.setattr(loading, "read_pipeline", lambda folder, dtype: folders.append(folder) or read(folder, dtype))
+    loading.prepare(recipe, store)
+    assert np.array_equal(loading.load(recipe, ["a cat"], store).render("a cat", 0), expected) and folders == [copy]
+
+
+@pytest.mark.slow
+def test_with_no_compiler_the_canary_passes_and_100_classes_get_their_clips(lab, wan, no_compiler, monkeypatch, capsys):
+    monkeypatch.setattr(wan_module, "COMPILED_ON", ("cpu", "cuda"))
+    space = lab(B=2, generator={"backend": "diffusers", "model": str(wan), "steps": 2, **SMALL}).with_classes(100)
+    space.build("clips")
+    assert len(space.clips()) == 98 and capsys.readouterr().err.count("runs uncompiled") == 1
+    space.made()
+
+
+@pytest.mark.slow
+def test_jobs_share_the_stores_compile_cache(lab, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    space = lab(B=2).with_flaky_generator()
+    with open(space.root / "flaky.py", "a") as plugin:
+        plugin.write("from torch._inductor.runtime.cache_dir_utils import cache_dir\nprint('Cache:', cache_dir())\n")
+    assert f"Cache: {space.store}/cache/compiled" in space.run("snakemake clips")
 
 
 def test_only_a_kernel_that_works_here_is_chosen():

@@ -2,6 +2,8 @@ import base64
 import io
 import json
 import threading
+import time
+from collections import Counter
 
 import av
 import mocks
@@ -19,6 +21,7 @@ from gen2balance.prompts.writer import Profile
 from gen2balance.store import Store
 
 WRITERS = pytest.mark.parametrize("writer", ["gemini", "openai"])
+BLOCKED = 200, {"promptFeedback": {"blockReason": "SAFETY"}}
 
 
 class Clock:
@@ -50,7 +53,8 @@ def write(tmp_path, server, clock):
     return run
 
 
-def error(status, message="no", details=(), headers=None, **fields):
+def error(status, message="no", details=(), headers=None, status_name=None, **fields):
+    fields |= {"status": status_name} if status_name else {}
     return status, {"error": {"code": status, "message": message, "details": list(details), **fields}}, headers or {}
 
 
@@ -81,11 +85,71 @@ def test_a_429_waits_as_told(write, server, clock, writer):
 
 
 @WRITERS
-def test_endless_429s_end(write, server, writer):
-    server.script = lambda *_: error(429)
-    with pytest.raises(UserError, match="requests_per_minute"):
+@pytest.mark.parametrize(("status", "advice"), [(429, "requests_per_minute"), (503, "Try later")])
+def test_an_endless_rate_limit_or_overload_ends(write, server, clock, writer, status, advice):
+    server.script = lambda *_: error(status)
+    with pytest.raises(UserError, match=advice):
         write(writer, {"run": 2})
-    assert len(server.requests) == hosted.MAX_WAITS + 1
+    assert clock.now == pytest.approx(hosted.PATIENCE_SECONDS, abs=hosted.LONGEST_BACKOFF)
+
+
+@WRITERS
+def test_two_minutes_of_503_are_waited_out(write, server, clock, writer):
+    server.script = lambda *_: error(503, "The model is overloaded.") if clock.now < 120 else None
+    write(writer, {"run": 2, "walk": 2})
+    assert len(write.prompt_log("run")) == len(write.prompt_log("walk")) == 2 and len(server.requests) < 12
+
+
+@pytest.mark.parametrize(
+    ("writer", "reply"),
+    [
+        ("gemini", error(400, "User location is not supported for the API use.", status_name="FAILED_PRECONDITION")),
+        ("gemini", error(400, "Please set up a paid plan.", status_name="FAILED_PRECONDITION")),
+        ("gemini", error(403, "This API method requires billing to be enabled.")),
+        ("gemini", error(429, "Your prepayment credits are depleted.")),
+        ("openai", error(403, "Country, region, or territory not supported")),
+        ("openai", error(429, "Your account is not active.", code="billing_not_active")),
+        ("openai", error(402, "Payment required")),
+    ],
+)
+def test_a_billing_or_region_error_stops_at_once(write, server, writer, reply):
+    server.script = lambda *_: reply
+    with pytest.raises(UserError, match="does not serve this account or this region"):
+        write(writer, {"run": 2, "walk": 2})
+    assert len(server.requests) == 1
+
+
+def test_openai_is_asked_for_strict_schemas(write, server):
+    write("openai", {"run": 2}, tier="profile")
+    assert [request["response_format"]["json_schema"]["strict"] for request in server.requests] == [True, True]
+
+
+@WRITERS
+@pytest.mark.parametrize(("clips", "shown"), [(7, "56"), (3, "12")])
+def test_other_exemplars_are_tried_after_a_block(write, server, videos, writer, clips, shown):
+    blocked = BLOCKED if writer == "gemini" else error(400, code="content_policy_violation")
+    server.script = lambda *_: blocked if len(server.requests) == 1 else None
+    write(writer, {"run": 1}, {str(n): str(videos / "train/waving/0.mp4") for n in range(clips)}, tier="exemplars")
+    assert json.loads(write.prompt_log("run").profile_path.read_text())["exemplars"] == list(shown)
+
+
+@pytest.mark.parametrize("overload_seconds", [0, pytest.param(120, marks=pytest.mark.slow)])
+def test_an_overload_and_a_blocked_class_leave_every_other_class_its_clips(lab, server, overload_seconds):
+    """The blocked class is the one that the canary would have taken."""
+    space = lab(B=6, prompts={"writer": "gemini", "base_url": server.url, "send_videos": True}).with_flaky_generator()
+    times = []
+
+    def script(path, body):
+        times.append(time.monotonic())
+        if times[-1] - times[0] < overload_seconds:
+            return error(503, "The model is overloaded.")
+        return BLOCKED if "kick" in json.dumps(body) else None
+
+    server.script = script
+    complaints = space.fails("snakemake clips").partition("why jobs failed:")[2]
+    assert "kick" in complaints and "the request was blocked (SAFETY)" in complaints and "waving" not in complaints
+    assert Counter(name.split("/")[2] for name in space.clips()) == {"running": 1, "waving": 4}
+    assert "was blocked" in space.fails("snakemake prompts")
 
 
 def test_requests_keep_to_the_rate_limit(write, clock):
@@ -118,7 +182,7 @@ def test_a_404_names_the_setting_and_is_not_retried(write, server, writer):
 @pytest.mark.parametrize(
     "reply",
     [
-        lambda path: (200, {"promptFeedback": {"blockReason": "SAFETY"}}),
+        lambda path: BLOCKED,
         lambda path: mocks.answer(path, None),
         lambda path: mocks.answer(path, None, finished=False),
         lambda path: mocks.answer(path, '{"prompts": ["a cat", "a d', finished=False),
@@ -133,7 +197,7 @@ def test_a_bad_reply_is_retried_a_few_times_and_its_class_named_while_others_fin
     with pytest.raises(UserError, match="- blocked: "):
         write(writer, {"blocked": 2, "walk": 2})
     assert not write.prompt_log("blocked").folder.exists() and len(write.prompt_log("walk")) == 2
-    assert len(server.requests) == compose.ATTEMPTS + 1
+    assert len(server.requests) == registry.ATTEMPTS + 1
 
 
 @WRITERS

@@ -109,17 +109,17 @@ def test_table5_on_the_cluster_equals_the_local_one(lab, cluster):
 
 
 @pytest.mark.slurm
-def test_dvc_sends_its_jobs_to_a_cluster_with_no_gpus(lab, cluster):
+def test_dvc_sends_its_jobs_to_a_cluster_with_no_gpus(lab, monkeypatch):
     space = lab(B=2, device="cpu", train__mode="exact")
-    space.run("sed -i 's/slurm_partition: h100/slurm_partition: cpu/' slurm/config.yaml && snakemake clips")
+    space.run("snakemake clips")
     made = space.made()
-    space.run("dvc exp run --temp -n more -S B=3 -S executor=slurm && dvc exp apply more")
+    with running_cluster(GPUS="0", PORT="16837") as folder:
+        monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        space.run("dvc exp run --temp -n more -S B=3 -S executor=slurm && dvc exp apply more")
+        cpus = Counter(re.findall(r" Name=([a-z]+).* ProcCnt=(\d+)", (folder / "jobs.txt").read_text()))
     space.assert_kept(made, 2)
     assert space.table()["filled"]["B"] == "3"
-    jobs = [line for line in cluster.read_text().splitlines() if f"WorkDir={space.root}/.dvc/tmp" in line]
-    cpus = Counter(re.search(r" Name=([a-z]+).* ProcCnt=(\d+)", job).groups() for job in jobs)
-    assert cpus == {("generate", "4"): 2, ("train", "20"): 1, ("evaluate", "8"): 1}  # Whatever this host has.
-    assert not any("gpu" in line for line in admin("scontrol -o show jobs").splitlines() if str(space.root) in line)
+    assert cpus == {("generate", "4"): 2, ("train", "20"): 1, ("evaluate", "8"): 1}  # However few this host has.
 
 
 @pytest.mark.slurm
@@ -133,11 +133,14 @@ def test_a_job_that_is_requeued_and_then_runs_out_of_time_resumes(lab, cluster):
         wait_for(lambda: len(space.clips()) == 8)
         assert space.json("gen2balance plan --json")["clips_missing"] == 2
         made, job = space.made(), running("waving")
+        name = admin(f"squeue -h -j {job} -o %j").strip()
         space.run(f"scontrol requeue {job}")
-        wait_for(lambda: "PENDING" in space.run(f"squeue -h -j {job} -o %T"))
+        wait_for(lambda: not admin(f"squeue -h -t running,completing -n {name}"))
+        time.sleep(2)  # If a job starts again at once, SLURM may take its old script's end for the new one's.
         blocked[0].release()
-        space.run(f"scontrol update JobId={job} StartTime=now")
-        wait_for(lambda: len(space.clips()) == 9)
+        space.run(f"scontrol update JobId={job} StartTime=now || true")
+        wait_for(lambda: len(space.clips()) == 9, 300)
+        job = running("waving")
         space.run(f"scontrol update JobId={job} EndTime=now+1")
         wait_for(lambda: re.search(rf"JobId={job} .*JobState=TIMEOUT", cluster.read_text()))
         wait_for(lambda: running("waving") not in (None, job))
@@ -225,6 +228,27 @@ def test_a_job_that_slurm_will_never_run_fails_at_once(lab, cluster, partition, 
     output = space.fails("snakemake --profile slurm clips")
     assert message in output and "Check slurm_partition" in output and "Trying to restart" not in output
     assert {state for _, state in submitted(space, "JobState")} <= {"CANCELLED"}
+
+
+@pytest.mark.slurm
+def test_the_doctor_examines_a_real_job(users_lab, user):
+    space = user.take_over(users_lab("examined", device="cpu"))
+    _, job = space.json("gen2balance doctor --profile slurm --json").values()
+    assert {finding["verdict"] for finding in job} == {"ok"}
+    assert {"memory", "hard links", "leases", "model", "videos"} <= {finding["check"] for finding in job}
+
+    space.run(
+        "sed -i 's/^device: cpu/device: auto/' params.yaml && sed -i 's/mem_mb: 96000/mem_mb: 2000/' slurm/*.yaml"
+    )
+    here, job = space.run("CUDA_VISIBLE_DEVICES= gen2balance doctor --profile slurm", status=2).split("A job on")
+    assert "FAIL" not in here and re.search(r"FAIL +CUDA.*\n.*device: cpu", job)
+    assert re.search(r"FAIL +memory +2 GB.*\n +Raise mem_mb", job)
+    assert submitted(space, "TresPerJob")[-1][1] == "gres:gpu:1"
+
+    space.run("sed -i 's/slurm_partition: h100/slurm_partition: h200/' slurm/config.yaml")
+    assert re.search(
+        r"FAIL +job .*partition.*\n +Check slurm_partition", space.fails("gen2balance doctor --profile slurm")
+    )
 
 
 def fake_command(folder, name, output):

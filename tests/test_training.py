@@ -1,5 +1,4 @@
 import importlib.util
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -105,9 +104,16 @@ def test_a_compiled_block_trains_alike_and_compiles_once(rig, monkeypatch):
         graphs.append(graph)
         return graph
 
+    monkeypatch.setattr("gen2balance.hardware.try_compiler", lambda device: None)
     monkeypatch.setattr(torch.nn.Module, "compile", lambda m, **k: compile(m, backend=backend, fullgraph=True, **k))
     torch.testing.assert_close(state(rig(train__compile=True).run()), state(plain))
     assert len(graphs) == 1
+
+
+@pytest.mark.slow
+def test_training_goes_on_uncompiled_where_there_is_no_compiler(rig, no_compiler, capsys):
+    torch.testing.assert_close(state(rig(train__compile=True).run()), state(rig().run()))
+    assert "runs uncompiled" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -185,13 +191,12 @@ def test_a_damaged_resume_file_restarts_the_stage(rig, tmp_path, monkeypatch, ca
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_streamed_views_train_as_those_in_memory_do_even_if_deleted_or_damaged(rig, capsys, device):
+def test_streamed_views_train_as_those_in_memory_do_even_if_damaged(rig, capsys, device):
     setup = rig(device=device, train__precision="fp32")
     expected, source = state(setup.run()), setup.source(setup.train)
     source.table = None
-    os.unlink(setup.cache.layout.path(setup.train[0].uid, 1))
-    with open(setup.cache.layout.path(setup.train[1].uid, 0), "r+b") as file:
-        file.write(b"\xff" * 8)
+    (pack,) = setup.cache.packs.folder.iterdir()
+    pack.write_bytes(pack.read_bytes()[:-100] + bytes(100))
     torch.testing.assert_close(state(setup.run(source=source)), expected, atol=1e-3, rtol=1e-3)
     assert "is damaged" in capsys.readouterr().err
 

@@ -39,10 +39,23 @@ def plan(args: Arguments) -> None:
 
 
 def status(args: Arguments) -> None:
-    """Show what is made, running and left, and the clips that nothing uses."""
+    """Show what is done, running, failed and left, what it has cost, and what is not pushed."""
     from gen2balance.commands.status import run
 
     run(as_json=args.json)
+
+
+def doctor(args: Arguments) -> int:
+    """Test this machine, or a real job on the cluster, for all that a run needs."""
+    from gen2balance.commands.doctor import run, run_benchmark
+
+    return run_benchmark(as_json=args.json) if args.benchmark else run(args.profile, as_json=args.json)
+
+
+def examine(args: Arguments) -> None:
+    from gen2balance.commands.doctor import answer_request
+
+    answer_request(args.request)
 
 
 def rename(args: Arguments) -> None:
@@ -133,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     sub = {}
     public = (init, upgrade, check, plan, status, review, predict, export, rename, push, merge, import_, verify, gc)
-    for command in (*public, survey, publish, work):
+    for command in (*public, doctor, survey, publish, work, examine):
         name = command.__name__.rstrip("_")
         shown: dict[str, Any] = {"help": command.__doc__} if command.__doc__ else {}
         sub[name] = commands.add_parser(name, description=command.__doc__ or "A step of the workflow.", **shown)
@@ -167,6 +180,11 @@ def _parser() -> argparse.ArgumentParser:
         sub[name].add_argument("--remote", metavar="NAME", help="a DVC remote other than the default one")
     sub["gc"].add_argument("--yes", action="store_true", help="delete without asking")
     sub["publish"].add_argument("--whole", action="store_true")
+    where = sub["doctor"].add_mutually_exclusive_group()
+    where.add_argument("--profile", metavar="NAME", help="test in a job of this Snakemake profile, such as slurm")
+    where.add_argument("--benchmark", action="store_true", help="time every GPU path, with random weights")
+    sub["doctor"].add_argument("--json", action="store_true")
+    sub["examine"].add_argument("request", type=Path)
     sub["work"].add_argument("order", type=Path)
     for name in ("check", "plan", "status", "predict"):
         sub[name].add_argument("--json", action="store_true")

@@ -17,6 +17,10 @@ def bullets(title: str, items: Sequence[str]) -> str:
     return "\n".join([title, *("  - " + item.replace("\n", "\n    ") for item in items)])
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 

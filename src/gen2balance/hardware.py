@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from gen2balance.errors import PassingError
+from gen2balance.errors import PassingError, first_line, note
 
 if TYPE_CHECKING:
     import torch
@@ -57,6 +57,11 @@ def best_device() -> "torch.device":
 class GpuError(PassingError):
     """CUDA does not work on this machine."""
 
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(f"The GPU does not work: {reason}. {remedy}")
+        self.reason = reason
+        self.remedy = remedy
+
 
 def require_gpu() -> None:
     """Runs a kernel. Without this, torch would fall back on the CPU while the job held a GPU."""
@@ -70,16 +75,38 @@ def require_gpu() -> None:
         major = (torch.version.cuda or "").partition(".")[0]
         driver = f"NVIDIA driver {FIRST_DRIVER[major]} or later" if major in FIRST_DRIVER else "a recent NVIDIA driver"
         needs = f"needs {driver}" if major else "was built without CUDA"
-        raise GpuError(
-            f"The GPU does not work: {str(error).strip().splitlines()[0].rstrip('.')}. This torch "
-            f"({torch.__version__}) {needs}. Update the driver, or install a torch that is built for it. To run on "
-            "CPUs, set `device: cpu` in params.yaml."
-        ) from None
+        remedy = (
+            f"This torch ({torch.__version__}) {needs}. Update the driver, or install a torch that is built for it. "
+            "To run on CPUs, set `device: cpu` in params.yaml."
+        )
+        raise GpuError(first_line(error).rstrip("."), remedy) from None
 
 
 def share_compile_cache(folder: Path) -> None:
     """Call before torch is imported, which otherwise fixes a folder of its own under /tmp."""
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder))
+
+
+def compiled_or_eager(first_call: Callable[[], object]) -> bool:
+    """Makes the first call of some compiled code. If that fails, this process runs all such code uncompiled."""
+    import torch
+
+    try:
+        first_call()
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # A missing compiler or header surfaces as any of a dozen errors.
+        torch.compiler.set_stance("force_eager")
+        note(f"torch.compile does not work here, so this runs uncompiled and somewhat slower: {first_line(error)}")
+        return False
+    return True
+
+
+def try_compiler(device: "torch.device") -> None:
+    """Compiles and runs a small function. That needs a C compiler and Python.h, or on a CPU a C++ compiler."""
+    import torch
+
+    torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
 
 
 def one_thread_each() -> None:

@@ -3,11 +3,12 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from gen2balance.errors import UserError
+from gen2balance.errors import PassingError, UserError, explained, first_line, note
 from gen2balance.files import file_hash, names_in, read_json
 from gen2balance.names import digest
-from gen2balance.store import RIVAL, Store
+from gen2balance.store import RIVAL, Store, free_space
 
 WEIGHTS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 
@@ -26,34 +27,59 @@ def is_pinned(model: str, store: Store) -> bool:
     return _pin(store, model).exists()
 
 
+def cache_folder() -> Path:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE)
+
+
+def _snapshot(model: str, commit: str | None, **options: bool) -> Any:
+    from huggingface_hub import snapshot_download
+
+    parts = model.split("/", 2)
+    download: Any = snapshot_download
+    try:
+        return download("/".join(parts[:2]), revision=commit, allow_patterns=parts[2:] or WEIGHTS, **options)
+    except Exception as error:  # The hub raises its own errors, its HTTP library's, and ValueError for a bad id.
+        if explained(error):
+            raise
+        cause = first_line(error)
+        raise PassingError(f"The model `{model}` is not a folder here, and the hub did not give it: {cause}") from None
+
+
+def download_size(model: str, commit: str | None = None) -> int:
+    """The bytes that are still to come, by the hub's listing. Raises UserError if the disk has no room for them."""
+    size = sum(file.file_size or 0 for file in _snapshot(model, commit, dry_run=True) if file.will_download)
+    free = free_space(cache_folder()).bytes
+    if size > free:
+        raise UserError(
+            f"{model} is a download of {size / 1e9:,.1f} GB, and {cache_folder()} has {free / 1e9:,.1f} GB free. "
+            "Set HF_HOME to a folder on a larger disk that the compute nodes can see."
+        )
+    return size
+
+
 def locate(model: str, store: Store | None = None, *, download: bool = False, commit: str | None = None) -> Path:
     """The folder of OWNER/REPO or the file OWNER/REPO/FILE, at `commit` or else the one that the store pinned."""
     if is_local(model):
         if not os.path.exists(model):
             raise UserError(f"The model {model} does not exist.")
         return Path(model)
-    from huggingface_hub import snapshot_download
-
-    parts = model.split("/", 2)
-    repo = "/".join(parts[:2])
-    file = "".join(parts[2:])
-    pinned = read_json(_pin(store, model))["revision"] if store and _pin(store, model).exists() else None
-    try:
-        patterns = [file] if file else WEIGHTS
-        folder = Path(
-            snapshot_download(repo, revision=commit or pinned, allow_patterns=patterns, local_files_only=not download)
-        )
-    except Exception as error:  # The hub raises its own errors, its HTTP library's, and ValueError for a bad id.
-        cause = str(error).strip().splitlines()[0]
-        raise UserError(f"The model `{model}` is not a folder here, and the hub did not give it: {cause}") from None
+    if not commit and store and is_pinned(model, store):
+        commit = read_json(_pin(store, model))["revision"]
+    if download:
+        with suppress(PassingError):  # With no listing, the download says what is wrong, or finds all in its cache.
+            if size := download_size(model, commit):
+                note(f"Downloading {size / 1e9:,.1f} GB of {model} to {cache_folder()}.")
+    folder = Path(_snapshot(model, commit, local_files_only=not download))
     if store and download:
         store.put_json(_pin(store, model), {"model": model, "revision": folder.name})
-    return folder / file
+    return folder.joinpath(*model.split("/", 2)[2:])
 
 
 def obtain(model: str, store: Store, commit: str | None = None) -> Path:
     """Downloads a model unless it is here at its pinned commit, so a machine that has it needs no network."""
-    if is_local(model) or _pin(store, model).exists():
+    if is_local(model) or is_pinned(model, store):
         with suppress(UserError):
             return locate(model, store, commit=commit)
     return locate(model, store, download=True, commit=commit)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gen2balance.errors import note
 from gen2balance.files import check_format, link, names_in, read_json, replace, temporary_path
@@ -56,6 +56,16 @@ class Store:
 
     def token_cache(self, key: str) -> Path:
         return self.cache / "tokens" / key
+
+    @property
+    def compiled(self) -> Path:
+        """torch.compile's cache, which all jobs share."""
+        return self.cache / "compiled"
+
+    @property
+    def model_copies(self) -> Path:
+        """Generators' weights in bf16, which jobs load in place of larger originals."""
+        return self.cache / "models"
 
     def checkpoint(self, key: str) -> Path:
         return self.root / "checkpoints" / "models" / f"{key}.safetensors"
@@ -125,6 +135,18 @@ class Store:
                 if (self.root / "runs" / run).exists():
                     live[run] = read_json(self.root / "runs" / run)
         return live
+
+
+class Space(NamedTuple):
+    bytes: int
+    files: int | None
+    """None where the file system has no fixed number of inodes."""
+
+
+def free_space(folder: Path) -> Space:
+    """On the disk where a folder is, or would be made. A quota may allow less."""
+    found = os.statvfs(next(path for path in (folder, *folder.absolute().parents) if path.exists()))
+    return Space(found.f_bavail * found.f_frsize, found.f_favail if found.f_files else None)
 
 
 def seal(finished: Path, path: Path) -> None:

@@ -7,13 +7,23 @@ from pathlib import Path
 from gen2balance.errors import UserError, bullets
 from gen2balance.files import names_in, size_of
 from gen2balance.pipeline.gpus import machine_for
-from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.planning.selection import missing_clips
 from gen2balance.planning.usage import experiments_in_use
+from gen2balance.store import Store
+from gen2balance.synthesis.weights import copy_prefix
 from gen2balance.workspace import links
 from gen2balance.workspace.collected import keys_behind_results, mark_collected
 from gen2balance.workspace.folder import Workspace
 
 LISTED = 50
+
+
+def _copies_in_use(store: Store, used: list[Experiment]) -> set[str]:
+    """The copies of generators that still have clips to make."""
+    missing = missing_clips(selection for experiment in used for selection in experiment.clips)
+    models = {copy_prefix(source.collection.recipe) for source in missing}
+    return {name for model in models for name in names_in(store.model_copies, model)}
 
 
 def garbage(workspace: Workspace) -> list[Path]:
@@ -32,6 +42,7 @@ def garbage(workspace: Workspace) -> list[Path]:
     caches = {
         store.token_cache(""): {stage.cache_key for stage in stages},
         store.cache / "vectors": {key for score in scores for key in score.encoders.values()},
+        store.model_copies: _copies_in_use(store, used),
         store.root / "resume": {f"{stage.key}.pt" for stage in stages},
     }
     return found + [folder / name for folder, names in caches.items() for name in names_in(folder) if name not in names]

@@ -84,7 +84,7 @@ def _preset_bills(experiments: Experiments) -> dict[str, Bill]:
     backend = BACKENDS.get(settings.generator.backend)
     if not backend or not backend.has_presets:
         return {}
-    prices = Prices(experiments.workspace.store)
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
     fills = {preset: experiments.selector.fill(settings.changed({"generator.preset": preset})) for preset in OFFERED}
     return {preset: prices.bill(missing_clips(selections.values())) for preset, selections in fills.items()}
 

@@ -1,7 +1,6 @@
 """`gen2balance status`: how far a run has come, what it has cost, and what is not yet safe on a remote."""
 
 import json
-import shutil
 from dataclasses import asdict, astuple, dataclass
 
 from tabulate import tabulate
@@ -13,6 +12,7 @@ from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
 from gen2balance.planning.targets import table_file
 from gen2balance.planning.usage import describe_unused, unused_clips
+from gen2balance.store import free_space
 from gen2balance.workspace.folder import LOGS, Workspace
 from gen2balance.workspace.links import open_workspace
 
@@ -101,7 +101,7 @@ def status(workspace: Workspace) -> Status:
         clips_unpushed=unpushed,
         remote_problem=remote_problem,
         unused_clips=unused_clips(experiments),
-        free_gb=round(shutil.disk_usage(store.root if store.root.exists() else workspace.root).free / 1e9, 1),
+        free_gb=round(free_space(store.root).bytes / 1e9, 1),
         needed_gb=plan.bill.clips_gb,
         logs=str(workspace.root / LOGS),
     )

@@ -81,7 +81,8 @@ class Driver:
         self.snakemake.explain_local_failures()
         slurm_adapter.install(self.snakemake)
         self.run = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-        self.command = f"{shlex.quote(sys.executable)} -m gen2balance work"
+        self.program = f"{shlex.quote(sys.executable)} -m gen2balance"
+        self.command = f"{self.program} work"
         self.store_kinds = [kind for kind in kinds().values() if not issubclass(kind, ResultJob)]
         self.result_kinds = [kind for kind in kinds().values() if issubclass(kind, ResultJob)]
         self._plan: Plan | None = None

@@ -88,7 +88,9 @@ def states(jobs: Collection[str], clusters: Collection[str], *, accounts: bool) 
     if forgotten and accounts:
         options = ["--allocations", "--noheader", "--parsable2", "--format=JobID,State"]
         listed = ask("sacct", *options, f"--jobs={','.join(forgotten)}", *(["--allclusters"] if clusters else []))
-        found |= {job: state for job, state in _parsed(listed or "").items() if state.name in ENDED}
+        found |= {
+            job: state for job, state in _parsed(listed or "").items() if job in forgotten and state.name in ENDED
+        }
     return {job: found.get(job, State(FORGOTTEN)) for job in jobs}
 
 

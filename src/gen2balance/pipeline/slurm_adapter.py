@@ -86,11 +86,12 @@ class Executor(plugin.Executor):  # type: ignore[misc]
         output.parent.mkdir(parents=True, exist_ok=True)
         validate_slurm_extra(job)
         name = [self.executor_settings.jobname_prefix, job.name, identity.name or get_job_wildcards(job)]
+        names_account = job.resources.get("slurm_account") or not self.executor_settings.no_account
         options = {
             "run_uuid": "-".join(filter(None, name)),  # The job's name.
             "slurm_logfile": output,
             "comment_str": f"rule_{job.name}_wildcards_{get_job_wildcards(job)}",
-            "account": next(self.get_account_arg(job)),
+            "account": next(self.get_account_arg(job)) if names_account else "",
             "partition": self.get_partition_arg(job),
             "workdir": self.workflow.workdir_init,
         }

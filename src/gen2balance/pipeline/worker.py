@@ -133,7 +133,7 @@ def carry_out(order: Order) -> None:
 def run(file: Path) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that a pre-empted job saves the clip in hand.
     order = Order.read(file)
-    hardware.share_compile_cache(order.store.cache / "compiled")
+    hardware.share_compile_cache(order.store.compiled)
     for number, attempt in enumerate(order.journal.attempts(order.job.id) if order.journal else [], 1):
         note(f"Attempt {number} failed: {attempt.error or 'it was started again'}")  # Snakemake has cleared the log.
     carry_out(order)

@@ -1,7 +1,7 @@
 """All that is used of diffusers beyond its public interface. pyproject.toml bounds its version for this file's sake."""
 
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
@@ -29,6 +29,13 @@ def fastest_kernel(shape: tuple[int, int, int, int], device: torch.device, dtype
         except (RuntimeError, ValueError, ImportError):
             continue
     return min(seconds, key=seconds.__getitem__, default="native")
+
+
+def cast_as_loaded(model: Any, dtype: torch.dtype) -> None:
+    """Casts a model as `from_pretrained` would, which keeps some of its layers in float32."""
+    for name, parameter in model.named_parameters():
+        if not set(name.split(".")) & set(model._keep_in_fp32_modules):
+            parameter.data = parameter.data.to(dtype)
 
 
 def with_diffusers_keys(by_wan_key: dict[str, T]) -> dict[str, T]:

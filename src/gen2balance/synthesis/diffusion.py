@@ -10,6 +10,9 @@ from gen2balance.synthesis.guard import BadClip
 from gen2balance.synthesis.recipe import Recipe
 from gen2balance.video import Frames
 
+STREAMING = {"use_stream": True, "low_cpu_mem_usage": True}
+"""For offloading. Without the second, diffusers makes a pinned copy of the whole model in main memory."""
+
 
 class Diffusion:
     """Renders with a loaded pipeline. A clip depends on its prompt and seed alone."""

@@ -88,6 +88,12 @@ def _open_pipeline(recipe: Recipe, name: str, prompts: Sequence[str], store: Sto
     return load(recipe, prompts, store)
 
 
+def _prepare_pipeline(recipe: Recipe, store: Store) -> None:
+    from gen2balance.synthesis.loading import prepare
+
+    prepare(recipe, store)
+
+
 def _check_pipeline(recipe: Recipe) -> None:
     if hub.is_local(recipe.model):
         rules.check(hub.locate(recipe.model), recipe)
@@ -107,6 +113,7 @@ _DIFFUSERS = Backend(
     _check_pipeline,
     has_presets=True,
     loading_seconds=LOADING_SECONDS,
+    prepare=_prepare_pipeline,
 )
 BACKENDS = {
     "diffusers": _DIFFUSERS,

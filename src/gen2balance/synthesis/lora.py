@@ -27,7 +27,7 @@ PARTS = {
 @torch.no_grad()
 def merge(transformer: torch.nn.Module, file: Path, device: torch.device) -> None:
     changes: dict[str, dict[str, torch.Tensor]] = {}
-    for key, tensor in load_file(file).items():
+    for key, tensor in load_file(file, backend="pread").items():
         if not (match := KEY.match(key)):
             raise UserError(f"{file} is not a Wan LoRA: it has the key {key}.")
         target = {"diff_b": "bias", "diff_m": "modulation"}.get(match[2], "weight")

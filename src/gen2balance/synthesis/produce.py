@@ -15,7 +15,7 @@ from gen2balance.clipdir import ClipDir, id_of
 from gen2balance.errors import PassingError, UserError, bullets, note
 from gen2balance.files import file_hash, names_in
 from gen2balance.names import seed_of
-from gen2balance.store import Store
+from gen2balance.store import Store, free_space
 from gen2balance.synthesis import guard, weights
 from gen2balance.synthesis.generators import Backend, Renderer
 from gen2balance.synthesis.recipe import Recipe
@@ -46,7 +46,7 @@ def _claimed(clip_dir: ClipDir, clips: Sequence[str]) -> Iterator[tuple[str, Bas
 
 
 def _check_room(store: Store) -> None:
-    if shutil.disk_usage(store.root).free < MIN_FREE_BYTES:
+    if free_space(store.root).bytes < MIN_FREE_BYTES:
         raise PassingError(f"The disk that holds {store.root} is full. Finished clips are kept.")
 
 

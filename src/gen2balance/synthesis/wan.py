@@ -1,7 +1,6 @@
 """Wan, set up for a long run of clips."""
 
 import gc
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +8,14 @@ from typing import Any, Self
 import torch
 from diffusers import UniPCMultistepScheduler
 
+from gen2balance import hardware
 from gen2balance.errors import UserError
 from gen2balance.synthesis.diffusers_adapter import fastest_kernel
-from gen2balance.synthesis.diffusion import Diffusion
+from gen2balance.synthesis.diffusion import STREAMING, Diffusion
 from gen2balance.synthesis.lora import merge
 from gen2balance.synthesis.recipe import Recipe
 
+COMPILED_ON = ("cuda",)
 TEXT_TOKENS = 512
 """What the pipeline's own call pads to. `encode_prompt` alone pads to 226, which gives another video."""
 
@@ -28,8 +29,10 @@ def scheduler(config: Any, recipe: Recipe) -> Any:
 
 class Wan(Diffusion):
     embeddings: dict[str, torch.Tensor]
+    kernel = "native"
+    is_compiled = False
 
-    def prepared(self, prompts: Sequence[str], lora: Path | None, compiled: Path) -> Self:
+    def prepared(self, prompts: Sequence[str], lora: Path | None) -> Self:
         pipeline = self.pipeline
         recipe = self.recipe
         device = self.device
@@ -45,19 +48,25 @@ class Wan(Diffusion):
             if lora:
                 merge(model, lora, device)
             if offload:
-                model.enable_group_offload(device, offload_type="block_level", num_blocks_per_group=1, use_stream=True)
+                model.enable_group_offload(device, offload_type="block_level", num_blocks_per_group=1, **STREAMING)
         if device.type == "cuda":
-            os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(compiled))
             tokens = (recipe.frames // 4 + 1) * (recipe.height // 16) * (recipe.width // 16)
             config = models[0].config
-            kernel = fastest_kernel(
+            self.kernel = fastest_kernel(
                 (1, tokens, config.num_attention_heads, config.attention_head_dim), device, models[0].dtype
             )
             for model in models:
-                model.set_attention_backend(kernel)
-                if not offload:
-                    model.compile_repeated_blocks(dynamic=False)
+                model.set_attention_backend(self.kernel)
+        if device.type in COMPILED_ON and not offload:
+            for model in models:
+                model.compile_repeated_blocks(dynamic=False)
+            self.is_compiled = hardware.compiled_or_eager(lambda: self._one_step(prompts[0]))
         return self
+
+    def _one_step(self, prompt: str) -> None:
+        """Compiles the blocks, so that a fault shows now and no clip's time includes it."""
+        options = self.options | self.text(prompt) | {"num_inference_steps": 1}
+        self.pipeline(**options, generator=torch.Generator("cpu"), output_type="latent")
 
     @torch.no_grad()
     def _encode(self, prompts: Sequence[str]) -> None:

@@ -3,13 +3,15 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from gen2balance import hub
 from gen2balance.errors import UserError
 from gen2balance.files import names_in, read_json
-from gen2balance.names import digest
+from gen2balance.names import digest, tag
 from gen2balance.store import Store
 from gen2balance.synthesis.recipe import Recipe
 
@@ -17,19 +19,35 @@ SAMPLED_BYTES = 256
 MAX_HEADER_BYTES = 10**8
 
 
-def _sample(file: Path) -> str:
-    """A hash of each tensor's name and first values. Training changes those, and reading all would take minutes."""
-    sample = hashlib.sha256()
-    with open(file, "rb", buffering=0) as data:
+def _header(file: Path) -> tuple[dict[str, Any], int]:
+    """The `dtype` and `data_offsets` of each tensor in a safetensors file, and where those offsets count from."""
+    with open(file, "rb") as data:
         length = int.from_bytes(data.read(8), "little")
         try:
             tensors = json.loads(data.read(min(length, MAX_HEADER_BYTES)))
         except ValueError:
             raise UserError(f"{file} is not a safetensors file.") from None
-        tensors.pop("__metadata__", None)
+    tensors.pop("__metadata__", None)
+    return tensors, 8 + length
+
+
+def bytes_by_dtype(folder: Path) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for file in folder.rglob("*.safetensors"):
+        for tensor in _header(file)[0].values():
+            start, end = tensor["data_offsets"]
+            sizes[tensor["dtype"]] += end - start
+    return sizes
+
+
+def _sample(file: Path) -> str:
+    """A hash of each tensor's name and first values. Training changes those, and reading all would take minutes."""
+    sample = hashlib.sha256()
+    tensors, origin = _header(file)
+    with open(file, "rb", buffering=0) as data:
         for name, tensor in sorted(tensors.items()):
             start, end = tensor["data_offsets"]
-            sample.update(name.encode() + os.pread(data.fileno(), min(end - start, SAMPLED_BYTES), 8 + length + start))
+            sample.update(name.encode() + os.pread(data.fileno(), min(end - start, SAMPLED_BYTES), origin + start))
     return sample.hexdigest()
 
 
@@ -42,6 +60,11 @@ def fingerprints(recipe: Recipe, store: Store, *, local_only: bool = False) -> d
             files = [path] if path.is_file() else sorted(path.rglob("*.safetensors"))
             found[setting] = digest([_sample(file) for file in files])
     return found
+
+
+def copy_prefix(recipe: Recipe) -> str:
+    """Starts the name of a model's copy in the store. Its fingerprint ends it."""
+    return f"{tag(os.path.basename(recipe.model.rstrip('/')))}."
 
 
 def recorded(store: Store, collection: str) -> list[str]:

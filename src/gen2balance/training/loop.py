@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from gen2balance import hardware
 from gen2balance.config import Stage, Train
 from gen2balance.errors import UserError, note
 from gen2balance.features.extractor import autocast
@@ -97,7 +98,7 @@ def run(top: Top, source: Source, inputs: StageInputs, train: Train, resume: Pat
         heads.reset(top.head, seed_of("head", inputs.seed, inputs.depth), fixed=stage.head == "etf")
     objective = Objective(inputs, train, device)
     optimiser = make_optimiser(top, stage, train)
-    if train.compile:
+    if train.compile and hardware.compiled_or_eager(lambda: hardware.try_compiler(device)):
         top.block.compile(dynamic=False)
     curve = _restore(resume, top, optimiser)
     labels = np.array([example.label for example in inputs.examples])

@@ -56,6 +56,21 @@ for kind in driver.result_kinds:
             "{driver.command} {params.order:q} 2>&1 | tee {log:q}"
 
 
+if not driver.snakemake.has_rule("doctor"):
+
+    rule doctor:
+        """The job that `gen2balance doctor --profile` submits."""
+        input:
+            ".snakemake/doctor/{job}.{device}.request",
+        output:
+            ".snakemake/doctor/{job}.{device}.json",
+        threads: 4
+        resources:
+            gpu=lambda wildcards: int(wildcards.device == "gpu"),
+        shell:
+            "{driver.program} examine {input:q}"
+
+
 driver.describe_rules()
 
 
