@@ -74,8 +74,10 @@ class FakeGpu(TorchFunctionMode):
                 for leaf in leaves_of(args[0]):
                     leaf.grad = torch.zeros_like(leaf)
                 return None
-            if name == "bincount":  # Its length depends on the values.
+            if name == "bincount":  # The shapes of these two depend on the values.
                 return args[0].new_zeros(kwargs["minlength"])
+            if name == "nonzero":
+                return args[0].new_zeros(1, args[0].ndim, dtype=torch.long)
             result = function(*args, **kwargs)
         return tree_map_only(FakeTensor, lambda tensor: made_up(tensor) if tensor.is_cpu else tensor, result)
 

@@ -42,7 +42,7 @@ class OrdinaryUser:
     def _python(self, folder):
         """An environment with this one's interpreter and packages."""
         base = self._readable(Path(sys.base_prefix), folder / "python", "site-packages", "test")
-        packages = self._readable(Path(sysconfig.get_path("purelib")), folder / "packages", "nvidia-*-info")
+        packages = self._readable(Path(sysconfig.get_path("purelib")), folder / "packages")
         source = self._readable(Path(gen2balance.__file__).parent.parent, folder / "source")
         version = f"python{sysconfig.get_python_version()}"
         environment = {"LD_LIBRARY_PATH": f"{base}/lib", "LANG": "C.UTF-8"}

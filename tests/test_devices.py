@@ -7,7 +7,7 @@ from fake_cuda import CUDA, fake_cuda
 from support import draw_clip
 
 from gen2balance.config import Generator
-from gen2balance.doctor import random_models
+from gen2balance.doctor import random_models, trials
 from gen2balance.files import read_json
 from gen2balance.store import Store
 from gen2balance.synthesis import loading
@@ -86,6 +86,17 @@ def test_wan(wan, tmp_path, monkeypatch, preset):
         loading.prepare(recipe, Store(tmp_path))
         renderer = loading.load(recipe, ["a cat"], Store(tmp_path))
         assert renderer.render("a cat", 0).shape == (5, 32, 32, 3) and renderer.pipeline.transformer.device == CUDA
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", ["training", "scoring", "fast"])
+def test_the_benchmark_at_full_size(tmp_path, monkeypatch, group):
+    """Its models take no memory on the pretend GPU, so the code for a real one can run."""
+    monkeypatch.setattr("gen2balance.synthesis.wan.COMPILED_ON", ())
+    monkeypatch.setattr("gen2balance.hardware.compiled_or_eager", lambda first_call: False)
+    with fake_cuda(80 * 10**9):
+        rows = list(getattr(trials, group)(tmp_path, CUDA))
+    assert len(rows) >= 3 and all(seconds for _, seconds, _ in rows)
 
 
 def test_scoring_and_its_encoders(lab, tmp_path):

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from gen2balance.config import Prompts
 from gen2balance.errors import UserError
 from gen2balance.jobs.write_prompts import ClassPrompts, WritePrompts
-from gen2balance.prompts import axes, compose, hosted, registry
-from gen2balance.prompts.corrections import correction, offer
+from gen2balance.prompts import axes, compose, corrections, hosted, registry
 from gen2balance.prompts.log import PromptLog
 from gen2balance.prompts.writer import Profile
 from gen2balance.store import Store
@@ -279,15 +278,17 @@ def test_every_prefix_is_balanced_on_all_nine_axes(name, count):
 
 def test_only_a_change_of_meaning_corrects_a_profile(tmp_path):
     path = tmp_path / "run.yaml"
-    offer(Profile(definition="People: running. " * 12, must_see=["caf\u00e9", "no"], must_not_see=[]), path)
+    corrections.offer(
+        Profile(definition="People: running. " * 12, must_see=["caf\u00e9", "no"], must_not_see=[]), None, path
+    )
     path.write_text(path.read_text().replace("\u00e9", "e\u0301"))
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"  \r\n\r\n"))
-    assert correction(path) is None
+    assert corrections.read(path) is None
     path.write_text(path.read_text().replace("must_not_see: []", "must_not_see: robots"))
-    assert correction(path)[1].must_not_see == ["robots"]
+    assert corrections.read(path).must_not_see == ["robots"]
     path.write_text(path.read_text().replace("must_see", "mustsee"))
     with pytest.raises(UserError, match="mustsee"):
-        correction(path)
+        corrections.read(path)
 
 
 @pytest.mark.data

@@ -10,6 +10,7 @@ import pytest
 from support import wait_for
 
 from gen2balance import hardware, video
+from gen2balance.commands.gc import garbage
 from gen2balance.errors import UserError, may_pass
 from gen2balance.jobs.base import JobId
 from gen2balance.pipeline import allowance, journal
@@ -94,6 +95,14 @@ def test_a_job_records_its_time_as_it_goes(lab, tmp_path, monkeypatch):
     assert [attempt.state for attempt in run.attempts(job.id)] == ["done"]
 
 
+def test_a_canary_gives_up_when_a_fault_comes_twice(lab, tmp_path):
+    (canary,), run = canaries(lab().with_flaky_generator().plan()), Journal(tmp_path)
+    for _ in range(2):
+        with pytest.raises(MemoryError), run.attempting(canary, gpu=True):
+            raise MemoryError
+    assert [attempt.final for attempt in run.attempts()] == [False, True]
+
+
 def raised(work):
     with pytest.raises(Exception) as caught:
         work()
@@ -103,8 +112,8 @@ def raised(work):
 def test_which_faults_are_tried_again(tmp_path, monkeypatch):
     (broken := tmp_path / "broken.mp4").write_text("no video")
     lasting = [UserError("The loss stopped being finite"), raised(lambda: video.scan(broken)), PermissionError()]
-    monkeypatch.setattr(video, "READ_SECONDS", 0.01)
-    slow_read = raised(lambda: video._guarded("slow.mp4", lambda: time.sleep(0.2)))
+    monkeypatch.setattr(video.opening, "READ_SECONDS", 0.01)
+    slow_read = raised(lambda: video.opening.guarded("slow.mp4", lambda: time.sleep(0.2)))
     passing = [slow_read, MemoryError(), OSError(errno.ENOSPC, "full"), RuntimeError("ECC"), hardware.GpuError("", "")]
     assert not any(map(may_pass, lasting)) and all(map(may_pass, passing))
 
@@ -155,7 +164,7 @@ def test_status_during_a_run_and_after_a_push(lab, tmp_path):
         assert found["gpu_hours_spent"] == found["gpu_hours_failed"] == 2 and found["hours_left"] is not None
         assert "Time left:  about" in space.run("gen2balance status")
         space.run("rm hold-waving")
-        assert driver.wait() == 0
+        assert driver.wait(600) == 0
     space.run(f"dvc remote add -d shared {tmp_path}/remote && dvc repro clips")
     assert space.json("gen2balance status --json")["clips_unpushed"] == 5
     space.run("gen2balance push")
@@ -168,6 +177,14 @@ def test_the_local_writer_is_a_gpu_job_after_its_download(lab):
     plan = lab(prompts={"writer": "local", "model": "owner/model"}).plan()
     (writer,) = plan.writers
     assert writer.gpu and [plan.graph.jobs[job].model for job in plan.graph.needs[writer.id]] == ["owner/model"]
+
+
+def test_a_generators_copy_is_garbage_once_no_clip_is_missing(lab, wan):
+    space = lab(generator={"backend": "diffusers", "model": str(wan)})
+    (copy := Store(space.store).model_copies / "tiny-wan.0123").mkdir(parents=True)
+    assert copy not in garbage(Workspace(space.root))
+    space.set({"B": 0})
+    assert copy in garbage(Workspace(space.root))
 
 
 def test_the_plan_counts_loading_and_the_download(lab):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -92,7 +93,7 @@ def test_table5_on_the_cluster_equals_the_local_one(lab, cluster):
     with there.background("snakemake --profile slurm results/table5.csv") as driver:
         wait_for(lambda: submitted(there))
         (there.root / "params.yaml").write_text("B: [edited while jobs are queued")
-        assert driver.wait() == 0, there.output()
+        assert driver.wait(600) == 0, there.output()
     there.run("git checkout params.yaml")
     here.build("results/table5.csv")
     assert there.table("table5") == here.table("table5") and there.clips() == here.clips()
@@ -145,7 +146,7 @@ def test_a_job_that_is_requeued_and_then_runs_out_of_time_resumes(lab, cluster):
         wait_for(lambda: re.search(rf"JobId={job} .*JobState=TIMEOUT", cluster.read_text()))
         wait_for(lambda: running("waving") not in (None, job))
         blocked[1].release()
-        assert driver.wait() == 0, space.output()
+        assert driver.wait(600) == 0, space.output()
     space.assert_kept(made, 2)
 
 
@@ -186,11 +187,10 @@ def test_cancelling_pre_emption_a_submit_limit_and_passing_faults_all_end_in_the
             space.run("sbatch --partition urgent --exclusive --output /dev/null --job-name urgent --wrap true")
             wait_for(lambda: "PREEMPTED" in admin(f"scontrol show job {pre_empted}"))
             space.run("rm hold-waving")
-            assert driver.wait() == 0, space.output()
+            assert driver.wait(600) == 0, space.output()
     finally:
         limit(-1)
-    ended = wait_for(lambda: re.findall("CANCELLED by|PREEMPTED", admin(f"sacct -aXP -j {cancelled},{pre_empted}")))
-    assert ended == ["CANCELLED by", "PREEMPTED"]
+    wait_for(lambda: re.search("CANCELLED by.*PREEMPTED", admin(f"sacct -aXP -j {cancelled},{pre_empted}"), re.S))
     assert "the rest wait here" in space.output() and space.output().count("Trying to restart") == 4
     assert "message: None" not in space.output()
     logs = {log.name.partition(".")[0]: log.read_text() for log in space.root.glob("logs/*/generate/*.log")}
@@ -228,6 +228,19 @@ def test_a_job_that_slurm_will_never_run_fails_at_once(lab, cluster, partition, 
     output = space.fails("snakemake --profile slurm clips")
     assert message in output and "Check slurm_partition" in output and "Trying to restart" not in output
     assert {state for _, state in submitted(space, "JobState")} <= {"CANCELLED"}
+
+
+@pytest.mark.slurm
+def test_an_interrupted_run_cancels_its_jobs_even_inside_an_allocation(lab, cluster):
+    space = lab(B=6, device="cpu").with_flaky_generator()
+    space.run("touch hold-kicking")
+    space.process = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
+    with space.background("SLURM_JOB_ID=1 exec snakemake --profile slurm clips") as driver:
+        wait_for((space.root / "held-kicking").exists, 300)
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(600)
+    wait_for(lambda: not admin("squeue -h"))
+    assert [state for name, state in submitted(space, "JobState") if "kick" in name] == ["CANCELLED"]
 
 
 @pytest.mark.slurm

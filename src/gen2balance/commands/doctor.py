@@ -106,7 +106,9 @@ def _lines(findings: Iterable[Finding]) -> Iterable[str]:
 def run_benchmark(*, as_json: bool) -> int:
     """Prints a Markdown table, a row at a time."""
     started = time.monotonic()
-    given_gpu = bool(gpus.visible())
+    import torch
+
+    given_gpu = bool(gpus.visible()) or torch.cuda.is_available()
     machine = benchmark.machine()
     show = note if as_json else partial(print, flush=True)
     show("; ".join(f"{name}: {value}" for name, value in machine.items()))

@@ -5,7 +5,7 @@ from dataclasses import asdict, astuple, dataclass
 
 from tabulate import tabulate
 
-from gen2balance.errors import UserError, bullets
+from gen2balance.errors import bullets, first_line
 from gen2balance.pipeline.gpus import machine_for
 from gen2balance.pipeline.progress import Failure, Progress, Step
 from gen2balance.planning.experiments import Experiments
@@ -73,8 +73,8 @@ def _unpushed(workspace: Workspace) -> tuple[int | None, str | None]:
         from gen2balance.pipeline.remote import unpushed_clips
 
         return unpushed_clips(workspace), None
-    except (UserError, OSError, ImportError) as error:
-        return None, str(error)
+    except Exception as error:  # Each kind of remote has its own errors, and none should hide the rest of the status.
+        return None, first_line(error)
 
 
 def status(workspace: Workspace) -> Status:

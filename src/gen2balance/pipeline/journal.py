@@ -95,6 +95,7 @@ class Journal:
         """Records the block's time as it passes, and then how it ended."""
         now = time.time()
         attempt = Attempt(job.kind, job.name, now, now, "running", gpu)
+        earlier_errors = [earlier.error for earlier in self.attempts(job.id)]
         self.record(attempt)
         ended = threading.Event()
 
@@ -109,6 +110,8 @@ class Journal:
             yield
         except BaseException as error:
             outcome = _failed(attempt, job, error)
+            if job.is_canary and outcome.error != KILLED and outcome.error in earlier_errors:
+                outcome = replace(outcome, final=True)  # The whole run is waiting for it.
             raise
         finally:
             ended.set()

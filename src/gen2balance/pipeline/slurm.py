@@ -21,7 +21,7 @@ ENDED = {
 }
 """The states that no job leaves, with any advice. A job that SLURM requeues is PENDING instead."""
 FORGOTTEN = "FORGOTTEN"
-_NEVER_STARTS = re.compile(r"PartitionTimeLimit|PartitionConfig|BadConstraints|Invalid(Account|QOS)|Max\w+PerJob")
+_NEVER_STARTS = re.compile(r"PartitionTimeLimit|PartitionConfig|BadConstraints|Max\w+PerJob")
 _HELD_BY_FAULT = re.compile(r"requeued.held|JobHoldMaxRequeue")
 _SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit")
 _UNREACHABLE = re.compile(r"timed out|Unable to contact|temporarily un|backup controller|Zero Bytes", re.IGNORECASE)

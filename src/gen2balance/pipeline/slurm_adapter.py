@@ -156,10 +156,12 @@ class Executor(plugin.Executor):  # type: ignore[misc]
     def _report_if_ended(self, info: Any, state: slurm.State) -> bool:
         job = f"SLURM's job {info.external_jobid}"
         output: Path = info.aux["slurm_logfile"]
-        if state.never_starts or state.is_held_by_fault:
+        has_choice = "," in str(info.job.resources.get("slurm_partition"))  # The reason is then that of only one.
+        never_starts = state.never_starts and not has_choice
+        if never_starts or state.is_held_by_fault:
             self._cancel([info.external_jobid])
-            advice = f" {slurm.PROFILE_ADVICE}" if state.never_starts else ""
-            self.report_job_error(info, msg=f"{job} cannot start: {state.reason}.{advice}", final=state.never_starts)
+            advice = f" {slurm.PROFILE_ADVICE}" if never_starts else ""
+            self.report_job_error(info, msg=f"{job} cannot start: {state.reason}.{advice}", final=never_starts)
         elif state.name == "COMPLETED" or (state.name == slurm.FORGOTTEN and _has_outputs(info.job)):
             if not self.executor_settings.keep_successful_logs:
                 output.unlink(missing_ok=True)

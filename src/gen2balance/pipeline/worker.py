@@ -96,7 +96,7 @@ def _refusal(job: Job, store: Store, journal: Journal | None) -> str | None:
 
 
 def _run_job(order: Order) -> None:
-    if order.device == "cuda" and not gpus.withheld_by_slurm():
+    if order.device == "cuda" and (order.gpus or not gpus.withheld_by_slurm()):
         hardware.require_gpu()
     try:
         order.job.run(order.store)
