@@ -17,6 +17,8 @@ class Machine:
     """What `train.precision: auto` means there."""
     job_minutes: float = DEFAULT_JOB_MINUTES
     """The longest that one job may run."""
+    hardware: str = "cpu"
+    """Names the GPUs, or on a cluster what a job asks for. A recipe is tried once on each."""
 
 
 def needs_gpu(model: str) -> bool:
