@@ -18,18 +18,10 @@ import random_models
 import torch
 
 from gen2balance import hardware, video
+from gen2balance.doctor.random_models import WAN_14B
 from gen2balance.synthesis.recipe import PRESETS, Recipe
 from gen2balance.synthesis.wan import Wan
 
-FULL = {
-    "heads": 40,
-    "head_width": 128,
-    "hidden": 13824,
-    "layers": 40,
-    "text_width": 4096,
-    "text_layers": 24,
-    "vae_width": 96,
-}
 SMALL = {"heads": 4, "head_width": 64, "hidden": 688, "layers": 28, "text_width": 128, "text_layers": 2, "vae_width": 2}
 PROMPT = "a person juggling three pears in a park"
 
@@ -48,7 +40,9 @@ class Arm:
         device = hardware.best_device()
         gpu, short = device.type == "cuda", replace(recipe, steps=self.steps)
         with device:
-            self.pipeline = random_models.wan(**FULL if gpu else SMALL, dtype=torch.bfloat16 if gpu else torch.float32)
+            self.pipeline = random_models.wan(
+                **WAN_14B if gpu else SMALL, dtype=torch.bfloat16 if gpu else torch.float32
+            )
         self.pipeline.set_progress_bar_config(disable=True)
         self.renderer = None
         if name != "stock":
@@ -57,7 +51,7 @@ class Arm:
                 random_models.lora(self.pipeline.transformer, lora)
             if name == "24gb":
                 self.pipeline.to("cpu")
-            self.renderer = Wan(self.pipeline, short, 16, device).prepared([PROMPT], lora, folder / "compiled")
+            self.renderer = Wan(self.pipeline, short, 16, device).prepared([PROMPT], lora)
         for owner, method in ((self.pipeline, "prepare_latents"), (self.pipeline.vae, "decode")):
             setattr(owner, method, self._marked(method, getattr(owner, method)))
 

@@ -1,9 +1,12 @@
 """Models with random weights in their published layouts, for benchmarks and tests. Nothing is downloaded."""
 
-import string
 from pathlib import Path
 
 import torch
+
+from gen2balance.doctor.random_models import lora, tokenizer, wan
+
+__all__ = ["backbone", "lora", "tokenizer", "wan"]
 
 TINY = {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 2}
 
@@ -86,62 +89,3 @@ def _open_clip(folder: Path) -> Path:
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": steps}))
     save_file(open_clip.create_model(f"local-dir:{folder}").state_dict(), folder / "open_clip_model.safetensors")
     return folder
-
-
-def tokenizer():
-    from tokenizers import Tokenizer, models, normalizers, processors
-    from transformers import PreTrainedTokenizerFast
-
-    pieces = ["<pad>", "</s>", "<unk>", *string.ascii_lowercase, *string.digits, " "]
-    letters = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=2))
-    letters.normalizer = normalizers.Lowercase()
-    letters.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
-    return PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="<pad>", eos_token="</s>", unk_token="<unk>")
-
-
-def wan(*, heads=2, head_width=12, hidden=32, layers=2, text_width=32, text_layers=1, vae_width=4, dtype=torch.float32):
-    """A Wan 2.1 pipeline. The 14B model has 40 heads of 128, hidden 13824, 40 layers, text 4096 x 24 and VAE 96."""
-    from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanPipeline, WanTransformer3DModel
-    from transformers import UMT5Config, UMT5EncoderModel
-
-    torch.manual_seed(0)
-    text = {"d_model": text_width, "d_ff": text_width * 5 // 2, "num_heads": max(1, text_width // 64)}
-    encoder = UMT5EncoderModel(UMT5Config(vocab_size=64, num_layers=text_layers, **text)).to(dtype)
-    transformer = WanTransformer3DModel(
-        num_attention_heads=heads, attention_head_dim=head_width, ffn_dim=hidden, num_layers=layers, text_dim=text_width
-    )
-    for name, parameter in transformer.named_parameters():  # As `from_pretrained` would, keeping some in float32.
-        if not set(name.split(".")) & set(transformer._keep_in_fp32_modules):
-            parameter.data = parameter.data.to(dtype)
-    vae = AutoencoderKLWan(base_dim=vae_width, num_res_blocks=2 if vae_width == 96 else 1)
-    torch.nn.Module.to(vae, dtype)  # Its own `to` warns about layers to keep in float32, and it has none.
-    scheduler = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0)
-    parts = {"text_encoder": encoder.eval(), "transformer": transformer.eval(), "vae": vae.eval()}
-    return WanPipeline(tokenizer=tokenizer(), scheduler=scheduler, **parts)
-
-
-def lora(transformer, file: Path, rank: int = 4) -> dict[str, torch.Tensor]:
-    """A LoRA with the key layout of the published distilled ones."""
-    from safetensors.torch import save_file
-
-    config = transformer.config
-    width, weights = config.num_attention_heads * config.attention_head_dim, {}
-    layers = {f"{kind}_attn.{part}": (width, width) for kind in ("self", "cross") for part in "qkvo"}
-    layers |= {"ffn.0": (config.ffn_dim, width), "ffn.2": (width, config.ffn_dim)}
-    shapes = {f"blocks.{n}.{name}": shape for n in range(config.num_layers) for name, shape in layers.items()}
-    shapes |= {
-        "head.head": (64, width),
-        "text_embedding.0": (width, config.text_dim),
-        "time_projection.1": (6 * width, width),
-    }
-    for name, (rows, columns) in shapes.items():
-        weights |= {
-            f"{name}.lora_down.weight": (rank, columns),
-            f"{name}.lora_up.weight": (rows, rank),
-            f"{name}.diff_b": (rows,),
-        }
-    weights |= {f"blocks.0.{name}": (width,) for name in ("norm3.diff", "norm3.diff_b", "self_attn.norm_q.diff")}
-    weights["patch_embedding.diff_b"] = (width,)
-    tensors = {f"diffusion_model.{name}": 0.02 * torch.randn(shape, device="cpu") for name, shape in weights.items()}
-    save_file(tensors, file)
-    return tensors

@@ -8,16 +8,16 @@ import argparse
 import json
 import os
 import tempfile
-import time
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from gen2balance import hardware, video
+from gen2balance import hardware
 from gen2balance.config import Settings, Stage
 from gen2balance.data import benchmarks
 from gen2balance.data.groups import fill
+from gen2balance.doctor.random_models import write_clip
+from gen2balance.doctor.trials import timed as seconds
 from gen2balance.evaluation.predict import AdjustedClassifier, probabilities
 from gen2balance.features import sources
 from gen2balance.features.backbones import BackboneConfig
@@ -31,22 +31,6 @@ from gen2balance.training.methods import scheduled
 from gen2balance.workspace.presets import PRESETS
 
 TEST_CLIPS, ROWS = 4952, 7
-
-
-def write_clip(path: Path, frames: int, height: int, width: int, fps: int) -> str:
-    """A drifting texture, which costs about as much to decode as footage does."""
-    texture = np.random.default_rng(0).integers(256, size=(height // 4, width // 4 + frames, 3), dtype=np.uint8)
-    texture = texture.repeat(4, 0).repeat(4, 1)
-    video.write(path, np.stack([texture[:, n : n + width] for n in range(frames)]), fps, preset="veryfast")
-    return str(path)
-
-
-def seconds(work) -> float:
-    started = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
 
 
 def measure(folder: Path, settings: Settings) -> dict[str, float]:

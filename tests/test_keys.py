@@ -135,7 +135,9 @@ def test_an_edit_reaches_dvc_and_stops_a_queued_job(space, tmp_path):
     assert seen[0][0] == seen[1][0] and seen[0][1] != seen[1][1]
     job = replace(space.stages("main", "ce")[0], key="queued")
     worker.write_orders(tmp_path, [job], Store(space.store), [], code.Code())
-    assert "code has changed since" in space.fails(f"{package.prefix} gen2balance work {tmp_path}/train/queued.json")
+    assert "code has changed since" in space.fails(
+        f"{package.prefix} gen2balance work {tmp_path}/train/{job.name}.json"
+    )
 
 
 def test_each_precision_has_its_own_key_and_auto_takes_what_is_stored(lab):

@@ -52,15 +52,19 @@ def test_a_benchmark_is_planned_with_no_videos(tmp_path, preset, target, clips, 
     space = workspace(tmp_path, preset)
     space.set({"B": target})
     plan = space.json("gen2balance plan --json")
-    assert (plan["B"], plan["clips_needed"], plan["clips_missing"], round(plan["gpu_hours"])) == (
+    rendering = round(plan["gpu_hours"] - plan["loading_hours"])
+    assert (plan["B"], plan["clips_needed"], plan["clips_missing"], rendering) == (
         target,
         clips,
         clips,
         hours,
     )
-    assert plan["cache_gb"] < 100 and plan["presets"]["fast"]["gpu_hours"] < hours / 30 and plan["gemini_dollars"] > 0
-    within = space.json(f"gen2balance plan --hours {hours + 1} --json")
-    assert within["B"] == target and budget.largest_fill(space.experiments(), hours - 1) == target - 1
+    fast = plan["presets"]["fast"]
+    assert plan["cache_gb"] < 100 and fast["gpu_hours"] - fast["loading_hours"] < hours / 30
+    assert plan["gemini_dollars"] > 0
+    hours = plan["gpu_hours"]
+    within = space.json(f"gen2balance plan --hours {hours + 0.1} --json")
+    assert within["B"] == target and budget.largest_fill(space.experiments(), hours - 0.1) == target - 1
     space.set({"B": 990})
     assert space.json("gen2balance plan --json")["gpu_hours"] < space.experiments().settings.max_gpu_hours
 

@@ -11,6 +11,7 @@ from support import released_workspace
 from gen2balance import config
 from gen2balance.features import cache
 from gen2balance.features.backbones import read_config
+from gen2balance.features.packs import Packs
 from gen2balance.pipeline.models import load
 from gen2balance.store import Store
 from gen2balance.training import checkpoint
@@ -120,11 +121,14 @@ def test_todays_code_gives_the_released_numbers(tmp_path):
 
     first = stages(new)[0]
     backbone = read_config(tmp_path / "new/models/videomae", first.settings.backbone)
-    views = sorted(Store(new.store).token_cache(first.cache_key).glob("*/*"))
-    assert len(views) > 70
+    packs = Packs(Store(new.store).token_cache(first.cache_key))
+    views = [view for view in Store(old.store).token_cache(first.cache_key).glob("*/*") if view.name in packs._places]
+    assert len(views) == len(packs._places) > 70
     for view in views:
-        files = (view, old.store / view.relative_to(new.store))
-        rows = (torch.frombuffer(bytearray(file.read_bytes()[:-4]), dtype=torch.uint8)[None] for file in files)
+        golden_row = bytearray(view.read_bytes()[:-4])
+        row = bytearray(len(golden_row))
+        assert packs.read(view.name, memoryview(row))
+        rows = (torch.frombuffer(data, dtype=torch.uint8)[None] for data in (row, golden_row))
         now, then = (cache.unpack(row, backbone, backbone.share(first.settings.cache.tokens)) for row in rows)
         torch.testing.assert_close(tuple(now), tuple(then), atol=0.02, rtol=0.01)  # One step of int8.
 

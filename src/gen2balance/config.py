@@ -55,7 +55,7 @@ class Prompts(Section):
     options: dict[str, Any] = doc({}, "Keyword arguments for your own writer.")
     model: str = doc("gemini-3.8-flash", "The writer's model. Changing it keeps the prompts already written.")
     tier: Tier = doc("exemplars", "naive, diversity, profile or exemplars.")
-    send_videos: bool = doc(False, "Whether five training clips a class may leave this machine.")
+    send_videos: bool = doc(False, "Whether five training clips a class (more if blocked) may be sent away.")
     label: str = doc("", "A new label starts new prompts, and so new clips.")
     base_url: str | None = doc(None, "The server of the openai writer, or a proxy for Gemini.")
     concurrency: Annotated[int, Field(ge=1, le=256)] = doc(16, "Requests in flight.")
@@ -235,7 +235,7 @@ class Settings(Section):
     tables: list[Name] = Field(
         default=["table5"], min_length=1, description="What `dvc repro` and `dvc exp run` build."
     )
-    max_gpu_hours: Amount = doc(100, "A run that would generate for longer stops and shows its plan.")
+    max_gpu_hours: Amount = doc(100, "A run that would generate for longer, failed jobs included, stops.")
     executor: Literal["local", "slurm"] = doc("local", "How DVC's stages run Snakemake: local or slurm.")
     device: Literal["auto", "cpu"] = doc("auto", "With auto, a job that was given a GPU must use it.")
     store: str | None = doc(None, "Where prompts, clips and checkpoints live. null means inside the git directory.")
