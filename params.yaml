@@ -1,10 +1,13 @@
 B: 330                                # Clips that a class is filled to. null means the largest class.
 seeds: [0]                            # Training seeds. Tables show the mean and spread.
 tables: [table5]                      # What `dvc repro` and `dvc exp run` build.
-max_gpu_hours: 12000                  # A run that would generate for longer stops and shows its plan.
+max_gpu_hours: 12000                  # A run that would generate for longer, failed jobs included, stops.
 executor: local                       # How DVC's stages run Snakemake: local or slurm.
 device: auto                          # With auto, a job that was given a GPU must use it.
 store: null                           # Where prompts, clips and checkpoints live. null means inside the git directory.
+encoders:                             # The frozen models of the best table.
+  - {model: google/siglip2-large-patch16-256, frames: 8}
+  - {model: facebook/vjepa2-vitl-fpc64-256, frames: 16, size: 256}
 
 dataset:
   name: k100-lt                       # Names the collections of generated clips. A new name starts them afresh.
@@ -15,6 +18,7 @@ dataset:
   root: null                          # Where a list's paths start. null means the list's own folder.
   classes: null                       # Names for numeric labels, if they do not lie beside the list.
   label_column: null                  # The list's column of classes, if it has another title or several.
+  descriptions: null                  # A table of class,description; or `profiles`, for the writer's definitions.
   skip_unreadable: false              # Leave out unreadable and missing videos instead of stopping.
   ratio: null                         # Cut to a long tail with this largest/smallest ratio.
   popularity: null                    # Captions or a class,count table: the least mentioned classes become rare.
@@ -24,12 +28,19 @@ dataset:
   look_alikes: true                   # Keep clips of no known source on one side of a split if they look alike.
   seed: 0                             # Seeds the splits above.
 
+fill:
+  budget: null                        # The most clips to make, spent in rounds where they help. null fills all to B.
+  classes: {}                         # A target size for single classes, in place of B.
+
 prompts:
   writer: gemini                      # gemini, openai, local, template, or your own as FILE.py:NAME.
   options: {}                         # Keyword arguments for your own writer.
   model: gemini-3.8-flash             # The writer's model. Changing it keeps the prompts already written.
   tier: exemplars                     # naive, diversity, profile or exemplars.
-  send_videos: true                   # Whether five training clips a class may leave this machine.
+  send_videos: true                   # Whether five training clips a class (more if blocked) may be sent away.
+  context: ''                         # What all your footage looks like. It starts new prompts.
+  axes: {}                            # Your own values for an axis of variety, or `off`. They start new prompts.
+  file: null                          # A table of class,prompt. Your prompts come before the writer's.
   label: ''                           # A new label starts new prompts, and so new clips.
   base_url: null                      # The server of the openai writer, or a proxy for Gemini.
   concurrency: 16                     # Requests in flight.

@@ -67,10 +67,11 @@ class Embedded:
         return self.stored.wordings(Wordings.of(names or self.classes, descriptions or {}))
 
     def training_clips(self, real, added=(), labels=None):
+        """`labels` are those of the added clips, if they are not their own."""
         rows = np.concatenate([real, added]).astype(int)
-        labels = self.labels if labels is None else labels
+        labels = self.labels[rows] if labels is None else np.concatenate([self.labels[real], labels])
         examples = [
-            self.examples[row]._replace(label=labels[row], generated=n >= len(real)) for n, row in enumerate(rows)
+            self.examples[row]._replace(label=labels[n], generated=n >= len(real)) for n, row in enumerate(rows)
         ]
         return self.stored.training_clips(examples, self.sources[rows], [1] * len(rows), len(self.classes))
 

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from fake_cuda import CUDA, fake_cuda
+from random_models import encoder
 from support import draw_clip
 
-from gen2balance.config import Generator
+from gen2balance.config import FrozenModel, Generator
 from gen2balance.doctor import random_models, trials
 from gen2balance.files import read_json
+from gen2balance.scoring.encoders.libraries import open_pretrained
 from gen2balance.store import Store
 from gen2balance.synthesis import loading
 from gen2balance.synthesis.generators import recipe_of
@@ -97,6 +99,15 @@ def test_the_benchmark_at_full_size(tmp_path, monkeypatch, group):
     with fake_cuda(80 * 10**9):
         rows = list(getattr(trials, group)(tmp_path, CUDA))
     assert len(rows) >= 3 and all(seconds for _, seconds, _ in rows)
+
+
+@pytest.mark.parametrize("kind", ["siglip", "xclip", "vjepa2", "dinov2"])
+def test_the_frozen_encoders(tmp_path, kind):
+    folder = encoder(kind, tmp_path / kind)
+    with fake_cuda() as gpu:
+        opened = open_pretrained(folder, FrozenModel(model=str(folder)), "bf16")
+        assert opened.embed(np.zeros((opened.frames, 40, 50, 3), np.uint8)).ndim == 2
+        assert len(opened.embed_texts(["a"])) == 1 and gpu.calls
 
 
 def test_scoring_and_its_encoders(lab, tmp_path):

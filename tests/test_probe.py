@@ -132,7 +132,7 @@ def test_a_generators_offset_is_found_and_clips_of_the_wrong_class_are_not_trust
     real = world.accuracy(world.fit(world.training()))
     assert world.accuracy(world.fit(alike)) > real + 5
     swapped = world.fit(world.training(added=added, shows=np.where(added == 4, 0, added)), world.words)
-    assert swapped.chosen["trust"][4] < 0.1 and min(swapped.chosen["trust"][5:]) > 0.5
+    assert swapped.trust[4] < 0.1 and min(swapped.trust[5:]) > 0.5
 
 
 def test_one_source_or_one_clip_a_class_still_gives_a_model():

@@ -221,11 +221,9 @@ def test_guards_stop_a_run_before_it_spends(lab, wan):
         and "over max_gpu_hours" in output
     )
     space.set({"generator": {"backend": "pool", "pool": str(space.videos / "pool")}, "B": 7, "cache.disk_gb": 1e-6})
-    assert (
-        f"The pool has 5 clips of {AWKWARD_NAME}, and B needs 6" in (output := space.fails("snakemake"))
-        and "cache.disk_gb" in output
-    )
-    assert "The pool has 5" in json.loads(space.run("gen2balance check --json", status=2))["problems"][0]
+    assert "cache.disk_gb" in space.fails("snakemake")
+    notes = json.loads(space.run("gen2balance check --json", status=2))["notes"]
+    assert f"The pool has too few clips to fill these, which get what it has: {AWKWARD_NAME}." in notes
     assert not space.clips() and not space.checkpoints() and not space.made()
 
 

@@ -38,6 +38,13 @@ def plan(args: Arguments) -> None:
     run(args.target, args.hours, as_json=args.json)
 
 
+def try_(args: Arguments) -> int:
+    """Make one class's first few clips, which count later, and show them."""
+    from gen2balance.commands.trial import run
+
+    return run(args.name, args.n, args.profile)
+
+
 def status(args: Arguments) -> None:
     """Show what is done, running, failed and left, what it has cost, and what is not pushed."""
     from gen2balance.commands.status import run
@@ -146,7 +153,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     sub = {}
-    public = (init, upgrade, check, plan, status, review, predict, export, rename, push, merge, import_, verify, gc)
+    public = (
+        init,
+        upgrade,
+        check,
+        plan,
+        try_,
+        status,
+        review,
+        predict,
+        export,
+        rename,
+        push,
+        merge,
+        import_,
+        verify,
+        gc,
+    )
     for command in (*public, doctor, survey, publish, work, examine):
         name = command.__name__.rstrip("_")
         shown: dict[str, Any] = {"help": command.__doc__} if command.__doc__ else {}
@@ -156,7 +179,12 @@ def _parser() -> argparse.ArgumentParser:
     sub["init"].add_argument("--preset", type=str.lower, choices=["demo", "small", "k100-lt", "ucf-lt", "rareact"])
     sub["init"].add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of params.yaml")
     sub["plan"].add_argument("target", nargs="*", metavar="TARGET", help="such as table6; by default those in `tables`")
-    sub["plan"].add_argument("--hours", type=float, metavar="H", help="plan for the largest B that fits in H GPU hours")
+    sub["plan"].add_argument(
+        "--hours", type=float, metavar="H", help="plan for the largest B, or fill.budget, that fits in H GPU hours"
+    )
+    sub["try"].add_argument("name", metavar="CLASS")
+    sub["try"].add_argument("-n", type=int, default=4, help="clips to make (4)")
+    sub["try"].add_argument("--profile", metavar="NAME", help="a Snakemake profile, such as slurm")
     sub["import"].add_argument("path", type=Path, nargs="+", metavar="PATH", help="a tar, a folder or a split file")
     sub["verify"].add_argument("--remote", nargs="?", const="", metavar="NAME", help="check a DVC remote instead")
     sub["verify"].add_argument(

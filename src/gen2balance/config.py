@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, model_serializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_serializer, model_validator
 
 from gen2balance.errors import UserError, bullets
 from gen2balance.files import read_yaml
@@ -27,6 +27,16 @@ Choice = Annotated[str, AfterValidator(lambda name: name.strip() if ":" in name 
 """An entry of a registry, in any case, or FILE.py:NAME. The workspace checks that it exists."""
 Precision = Literal["auto", "bf16", "fp32"]
 Tier = Literal["naive", "diversity", "profile", "exemplars"]
+Axis = Literal["setting", "framing", "quality", "people", "props", "intensity", "lighting", "background", "company"]
+
+
+def _axis_values(typed: Any) -> Any:
+    if not typed or str(typed).strip().lower() in ("off", "none"):
+        return []
+    return [typed] if isinstance(typed, str) else typed
+
+
+AxisValues = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], BeforeValidator(_axis_values)]
 Preset = Literal["paper", "fast", "24gb"]
 
 
@@ -56,6 +66,9 @@ class Prompts(Section):
     model: str = doc("gemini-3.8-flash", "The writer's model. Changing it keeps the prompts already written.")
     tier: Tier = doc("exemplars", "naive, diversity, profile or exemplars.")
     send_videos: bool = doc(False, "Whether five training clips a class (more if blocked) may be sent away.")
+    context: Annotated[str, Field(max_length=500)] = doc("", "What all your footage looks like. It starts new prompts.")
+    axes: dict[Axis, AxisValues] = doc({}, "Your own values for an axis of variety, or `off`. They start new prompts.")
+    file: str | None = doc(None, "A table of class,prompt. Your prompts come before the writer's.")
     label: str = doc("", "A new label starts new prompts, and so new clips.")
     base_url: str | None = doc(None, "The server of the openai writer, or a proxy for Gemini.")
     concurrency: Annotated[int, Field(ge=1, le=256)] = doc(16, "Requests in flight.")
@@ -82,6 +95,11 @@ class Generator(Section):
     shift: Positive | None = None
     negative_prompt: str | None = None
     lora: str | None = doc(None, "A safetensors file, OWNER/REPO/FILE on the hub, or none to drop the preset's.")
+
+
+class Filling(Section):
+    budget: Count | None = doc(None, "The most clips to make, spent in rounds where they help. null fills all to B.")
+    classes: dict[str, Fill] = doc({}, "A target size for single classes, in place of B.")
 
 
 class Backbone(Section):
@@ -250,6 +268,7 @@ class Settings(Section):
         description="The frozen models of the best table.",
     )
     dataset: Dataset = Dataset()
+    fill: Filling = Filling()
     prompts: Prompts = Prompts()
     generator: Generator = Generator()
     backbone: Backbone = Backbone()

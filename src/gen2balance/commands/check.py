@@ -72,8 +72,8 @@ def check(workspace: Workspace) -> Findings:
         survey = workspace.survey
         manifest = survey.manifest
         tests = Counter(clip.label for clip in manifest.scored)
-        for name, count in sorted(manifest.counts.items(), key=lambda item: -item[1]):
-            found.classes[name] = ClassSize(count, tests[name], manifest.groups[name])
+        for name, count in sorted(manifest.all_counts.items(), key=lambda item: -item[1]):
+            found.classes[name] = ClassSize(count, tests[name], manifest.groups.get(name, "few"))
         notes = survey.notes
         faults = survey.errors or ([] if manifest.clips else list(dict.fromkeys(survey.absent.values())))
         if not faults:

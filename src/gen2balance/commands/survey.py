@@ -2,7 +2,9 @@
 
 import json
 
-from gen2balance.files import names_in, update
+from gen2balance import config
+from gen2balance.files import file_hash, names_in, update
+from gen2balance.jobs.row import WriteRow
 from gen2balance.jobs.table import WriteTable
 from gen2balance.names import digest
 from gen2balance.pipeline.gpus import machine_for
@@ -36,6 +38,23 @@ def _models(plan: Plan, workspace: Workspace) -> list[object]:
     return [digest(sorted(stored | wanted)), tables]
 
 
+def _causes(experiments: Experiments) -> str:
+    """With a budget, what a run will make is not known until it ends. So this covers all that could decide it."""
+    workspace = experiments.workspace
+    code = experiments.keys.code
+    rows = [row for table in workspace.settings.tables for row in experiments.rows(table)]
+    losses = {stage.loss.partition(":")[0] for own in workspace.settings.methods.values() for stage in own.stages}
+    own = [file_hash(workspace.root / file) for file in sorted(losses) if (workspace.root / file).is_file()]
+    return digest(
+        [
+            config.load(workspace.root / "params.yaml").model_dump(),
+            [workspace.manifest.clips, experiments.frozen.descriptions, [row.name for row in rows]],
+            [workspace.encoder_identity(model) for model in workspace.settings.encoders],
+            [code.everything(), code.result_file(WriteTable), code.result_file(WriteRow), own],
+        ]
+    )
+
+
 def survey(workspace: Workspace) -> None:
     """DVC cannot watch the real videos, the code or the store, so this writes their fingerprints for it.
 
@@ -47,8 +66,12 @@ def survey(workspace: Workspace) -> None:
     manifest = workspace.root / MANIFEST
     if workspace.manifest.clips or not manifest.exists():  # A benchmark's clips can be shared without its videos.
         workspace.manifest.save(manifest)
-    update(workspace.root / INPUTS / "clips.json", json.dumps(_clips(plan, workspace)) + "\n")
-    update(workspace.root / INPUTS / "models.json", json.dumps(_models(plan, workspace)) + "\n")
+    if workspace.settings.fill.budget:
+        fingerprints: list[object] = [_causes(experiments)] * 2
+    else:
+        fingerprints = [_clips(plan, workspace), _models(plan, workspace)]
+    for name, fingerprint in zip(("clips", "models"), fingerprints, strict=True):
+        update(workspace.root / INPUTS / f"{name}.json", json.dumps(fingerprint) + "\n")
 
 
 def run() -> None:

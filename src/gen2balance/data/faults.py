@@ -75,11 +75,11 @@ def _two_classes(found: Survey, dataset: Dataset) -> None:
 def _too_few(found: Survey, dataset: Dataset) -> None:
     manifest = found.manifest
     tested = {clip.label for clip in manifest.scored}
-    if orphans := sorted(tested - manifest.counts.keys()):
+    if orphans := sorted(tested - manifest.all_counts.keys()):
         found.errors.append(f"No readable training clip is left for: {', '.join(orphans)}.")
     sources = {clip.source for clip in manifest.split("train") + manifest.split("test")}
-    if len(manifest.counts) < 2:
-        found.errors.append("A classifier needs training clips of at least two classes.")
+    if len(manifest.all_counts) < 2:
+        found.errors.append("A classifier needs at least two classes, with training clips or descriptions.")
     elif not tested:
         found.errors.append(
             f"There is no test clip. A source video stays on one side, and all the clips come from {len(sources):,}. "
@@ -89,5 +89,5 @@ def _too_few(found: Survey, dataset: Dataset) -> None:
         found.errors.append(
             f"The {len(sources):,} source videos do not fill {dataset.folds} folds. Lower dataset.folds."
         )
-    elif untested := sorted(manifest.counts.keys() - tested):
+    elif untested := sorted(manifest.all_counts.keys() - tested):
         found.notes.append(f"No test clips, so left out of the averages: {', '.join(untested)}.")

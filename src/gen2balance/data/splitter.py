@@ -30,7 +30,9 @@ def _by_part(entries: list[Entry], key: str, wanted: str) -> dict[str, list[Entr
 
 
 class Splitter:
-    def __init__(self, loader: Loader, found: Survey, earlier: EarlierDraw) -> None:
+    def __init__(self, loader: Loader, found: Survey, earlier: EarlierDraw, described: list[str]) -> None:
+        """A class that is `described` may have test and pool clips without any to train on."""
+        self.described = described
         self.loader = loader
         self.dataset = loader.dataset
         self.found = found
@@ -47,6 +49,12 @@ class Splitter:
         """The train, test and unused splits."""
         dataset = self.dataset
         roots = self.loader.roots
+        if self.described and dataset.test and not dataset.train:
+            if self.scored != TEST:
+                raise UserError(
+                    "dataset.validation and dataset.folds hold clips out of dataset.train, which is not set."
+                )
+            return {"train": [], "test": self._own_test([]), "unused": []}
         given = _by_part(self.loader.listed("train", dataset.train, "dataset.train"), "dataset.train", TRAIN)
         roots["test"] = roots["unused"] = roots["train"]
         has_own_test = self._settle_test(given)
@@ -158,7 +166,7 @@ class Splitter:
 
     def _spelt(self, entries: list[Entry], classes: list[str], key: str, *, strict: bool) -> list[Entry]:
         """Gives each entry the training set's spelling of its class."""
-        exact = {identity(name): name for name in classes}
+        exact = {identity(name): name for name in (*self.described, *classes)}
         loose = Counter(plain.replace(" ", "") for plain in exact)
         joined = {plain.replace(" ", ""): name for plain, name in exact.items() if loose[plain.replace(" ", "")] == 1}
         spelling = {

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gen2balance.config import Dataset
+from gen2balance.data.descriptions import PROFILES, matched, read_descriptions
 from gen2balance.data.entries import TEST, TRAIN, VALIDATION, Entry, some
 from gen2balance.data.faults import find_faults
 from gen2balance.data.loading import Absent, Loader
@@ -23,7 +24,7 @@ REAL_SPLITS = ("train", "test", "unused")
 def _origin(dataset: Dataset) -> str:
     """A hash of the settings that decide the real splits. Those that format 1 lacked count only when they are set."""
     later = {"label_column", "look_alikes", "folds"}
-    first = dataset.model_dump(exclude={"name", "full", "skip_unreadable", "final_fit", *later})
+    first = dataset.model_dump(exclude={"name", "descriptions", "full", "skip_unreadable", "final_fit", *later})
     return digest(first | dataset.model_dump(include=later, exclude_defaults=True))
 
 
@@ -74,7 +75,9 @@ def survey(dataset: Dataset, pool: str | None, resolve: Callable[[str], Path], o
     real = _origin(dataset)
     is_cut = dataset.benchmark != "none" or bool(dataset.ratio or dataset.popularity)
     lacks_cut_clips = is_cut and old.origins.get("train") == real and not old.split("unused")
-    splitter = Splitter(loader, found, EarlierDraw(old, dataset, others_trained=lacks_cut_clips))
+    file = resolve(dataset.descriptions) if dataset.descriptions and dataset.descriptions != PROFILES else None
+    described = read_descriptions(file, found.notes) if file else {}
+    splitter = Splitter(loader, found, EarlierDraw(old, dataset, others_trained=lacks_cut_clips), list(described))
     entries: dict[str, list[Entry]] = {}
     origins = {"train": real, "test": real} | draw_origins(dataset)
     extras = {"full": (dataset.full, "dataset.full"), "pool": (pool, "generator.pool")}
@@ -94,7 +97,7 @@ def survey(dataset: Dataset, pool: str | None, resolve: Callable[[str], Path], o
                 origins |= {key: old.origins[key] for key in old.origins.keys() & {f"{s}.list" for s in splits}}
             elif first != "train" or dataset.benchmark == "none":
                 found.errors.append(str(error))
-            if not entries.get("train"):
+            if not entries.get("train") and not (described and entries.get("test")):
                 break
         except UserError as error:
             found.errors.append(str(error))
@@ -104,6 +107,8 @@ def survey(dataset: Dataset, pool: str | None, resolve: Callable[[str], Path], o
     }
     clips = [_as_clip(split, entry) for split, own in entries.items() for entry in own]
     found.manifest = Manifest(clips, origins, dataset.benchmark, bool(dataset.popularity or dataset.ratio))
+    if file and not found.errors:
+        found.manifest.descriptions = matched(file, described, found.manifest.counts, found.notes)
     if clips:
         find_faults(found, entries, dataset)
         _note_moves(found, old)

@@ -97,14 +97,15 @@ def training(folder: Path, device: torch.device) -> Trials:
 
 
 def scoring(folder: Path, device: torch.device) -> Trials:
-    from gen2balance.scoring.encoders import ImageModel, TextModel
+    from gen2balance.scoring.encoders.base import embed_video
+    from gen2balance.scoring.encoders.measuring import ImageModel, text_model
 
     path = _real_clip(folder, device)
     image, text = random_models.encoders(folder, full=device.type == "cuda")
-    for name, encoder in (("DINOv2-small", ImageModel(image, "auto")), ("SigLIP", TextModel(text, "auto"))):
-        encoder.clip(path)
-        yield f"score: {name}", timed(lambda: encoder.clip(path)), "a clip"  # noqa: B023
-    yield "score: class name", timed(lambda: encoder.texts([PROMPT])), "the first name"
+    for name, encoder in (("DINOv2-small", ImageModel(image, "auto")), ("SigLIP", text_model(text, "auto"))):
+        embed_video([encoder], path)
+        yield f"score: {name}", timed(lambda: embed_video([encoder], path)), "a clip"  # noqa: B023
+    yield "score: class name", timed(lambda: encoder.embed_texts([PROMPT])), "the first name"
 
 
 def _generate(name: str, recipe: Recipe, folder: Path, device: torch.device) -> Trials:

@@ -81,5 +81,6 @@ class FrozenClassifier(Model):
         weights, record = checkpoint.read(self.head_file)
         for encoder, name in zip(record["encoders"], self.about["encoders"], strict=True):  # No path of this machine.
             encoder["settings"] = vars(FrozenModel.model_validate(encoder["settings"])) | {"model": name}
+        record = {key: value for key, value in record.items() if key not in ("recognition", "suspects")}
         (folder / HEAD).write_bytes(checkpoint.encode_arrays(weights, record))
         (folder / DESCRIPTION).write_text(json.dumps(self.about | {"format": FORMAT}, indent=1))

@@ -1,6 +1,6 @@
 """Jobs that fit a head on stored embeddings."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from gen2balance import hub
@@ -18,7 +18,7 @@ from gen2balance.training.wordings import Wordings
 
 if TYPE_CHECKING:
     from gen2balance.scoring.measures import Vectors
-    from gen2balance.training.probe import Probe
+    from gen2balance.training.probe import Probe, TrainingClips
     from gen2balance.training.stored import StoredFeatures
 
 Weights = dict[str, "Vectors"]
@@ -54,17 +54,19 @@ class HeadInputs:
         shares = [encoder.family(store).text_share for encoder in self.encoders]
         return StoredFeatures(stores_of(self.encoders, self.precision, store), shares, any_clip.uid)
 
-    def probe(self, stored: "StoredFeatures", examples: list[Example], weights: list[float]) -> "Probe":
+    def probe(
+        self, stored: "StoredFeatures", examples: list[Example], weights: list[float], *, every_fold: bool = False
+    ) -> tuple["Probe", "TrainingClips"]:
         from gen2balance.training.probe import fit_probe, zero_shot
 
         wordings = stored.wordings(self.wordings)
         if not examples and not wordings:
             raise UserError("A row with no training clip needs an encoder that reads text, such as SigLIP 2.")
-        if not examples:
-            return zero_shot(stored.layout, wordings, len(self.classes))
         sources = [self.sources.get(example.uid, example.uid) for example in examples]
         clips = stored.training_clips(examples, sources, weights, len(self.classes))
-        return fit_probe(clips, stored.layout, wordings, self.seed)
+        if not examples:
+            return zero_shot(stored.layout, wordings, len(self.classes)), clips
+        return fit_probe(clips, stored.layout, wordings, self.seed, every_fold=every_fold), clips
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +99,16 @@ class FitHead(Job):
 
     def fit(self, stored: "StoredFeatures", store: Store) -> tuple[Weights, dict[str, Any]]:
         """The weights, and what the checkpoint says of them."""
+        from gen2balance.training.spending import Recognition, look_mislabelled
+
         examples, weights = self.inputs.examples(store)
-        probe = self.inputs.probe(stored, examples, weights)
+        probe, clips = self.inputs.probe(stored, examples, weights)
         tensors = {"weight": probe.linear.weight, "bias": probe.linear.bias}
         about = {"head": "linear", "threshold": probe.threshold, "chosen": probe.chosen}
+        about["recognition"] = asdict(Recognition.of(probe, clips))
+        about["suspects"] = {
+            examples[row].uid: [examples[row].label, other] for row, other in look_mislabelled(probe, clips.labels)
+        }
         return tensors, about | {"curve": [] if probe.loss is None else [probe.loss]}
 
     def probabilities(self, weights: Weights, stored: "StoredFeatures", examples: list[Example]) -> "Vectors":

@@ -24,7 +24,7 @@ class WriteTable(ResultJob):
 
     @property
     def files(self) -> list[Path]:
-        endings = ["csv", "md", "tex", "svg"] if self.table.name == "scaling" else ["csv", "md", "tex"]
+        endings = ["csv", "md", "tex", "svg"] if self.table.name in ("scaling", "budget") else ["csv", "md", "tex"]
         return [self.root / "results" / f"{self.table.name}.{ending}" for ending in endings]
 
     def run(self, store: Store) -> None:
@@ -39,7 +39,7 @@ class WriteTable(ResultJob):
         if plot:
             from gen2balance.report import plots
 
-            replace(plot[0], plots.scaling(lines))
+            replace(plot[0], plots.scaling(lines) if self.table.name == "scaling" else plots.budget(lines))
         replace(csv, formats.as_csv([line | {"key": f"k{self.key}"} for line in lines]))
         self._remove_other_rows()
         print(f"\n{text}")

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from gen2balance.config import Prompts
@@ -8,6 +8,7 @@ from gen2balance.jobs.base import Job
 from gen2balance.names import digest
 from gen2balance.plugins import Plugin
 from gen2balance.prompts import registry
+from gen2balance.prompts.axes import axes_of
 from gen2balance.prompts.log import PromptLog
 from gen2balance.prompts.writer import Profile, has_profile
 from gen2balance.store import Store
@@ -24,6 +25,9 @@ class ClassPrompts:
     corrected: Profile | None
     awaited: bool = False
     """Whether a job will make clips from them, and so will report it if they are missing."""
+    description: str = ""
+    taken_for: list[str] = field(default_factory=list)
+    own_prompts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,13 @@ class WritePrompts(Job):
         return PromptLog(store, self.prompt_set, wanted.log)
 
     def lacks_profile(self, wanted: ClassPrompts, store: Store) -> bool:
-        return has_profile(self.settings) and not self.log(wanted, store).profile_path.exists()
+        is_absent = has_profile(self.settings) and not self.log(wanted, store).profile_path.exists()
+        return is_absent and not self.is_supplied(wanted, store)
+
+    def is_supplied(self, wanted: ClassPrompts, store: Store) -> bool:
+        """Whether the user's own prompts are enough, so that no writer is needed."""
+        log = self.log(wanted, store)
+        return bool(wanted.own_prompts) and 0 < wanted.count <= len(log) + len(log.unwritten(wanted.own_prompts))
 
     def lacks_anything(self, wanted: ClassPrompts, store: Store) -> bool:
         return len(self.log(wanted, store)) < wanted.count or self.lacks_profile(wanted, store)
@@ -68,6 +78,8 @@ class WritePrompts(Job):
         return self.settings.model if self.writer.runs_model else None
 
     def obstacles(self, store: Store) -> list[str]:
+        if all(self.is_supplied(wanted, store) for wanted in self.classes):
+            return []
         return registry.obstacles(self.settings, self.writer, profiles=bool(self.unprofiled(store)))
 
     def done(self, store: Store) -> bool:
@@ -77,12 +89,27 @@ class WritePrompts(Job):
         from gen2balance.prompts import compose
 
         orders = [
-            compose.Order(wanted.class_name, self.log(wanted, store), wanted.count, wanted.exemplars, wanted.corrected)
+            compose.Order(
+                wanted.class_name,
+                self.log(wanted, store),
+                wanted.count,
+                wanted.exemplars,
+                wanted.corrected,
+                wanted.description,
+                wanted.taken_for,
+                wanted.own_prompts,
+            )
             for wanted in self.classes
         ]
-        failed = compose.compose(self.settings, self.writer.open(self.settings, store), orders)
+        for order in (order for order in orders if order.own_prompts):
+            with store.claim("prompts", str(order.prompt_log)):
+                compose.append_own(order)
+        left = [
+            order for order, wanted in zip(orders, self.classes, strict=True) if not self.is_supplied(wanted, store)
+        ]
+        failed = compose.compose(self.settings, self.writer.open(self.settings, store), left) if left else {}
         if written := [order.prompt_log for order in orders if order.name not in failed]:
-            print(compose.summary(written))
+            print(compose.summary(written, axes_of(self.settings)))
         if failed:
             self._report(failed, store)
 

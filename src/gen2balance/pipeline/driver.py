@@ -87,6 +87,10 @@ class Driver:
         self.result_kinds = [kind for kind in kinds().values() if issubclass(kind, ResultJob)]
         self._plan: Plan | None = None
         self._graph = JobGraph()
+        self._running = ExitStack()
+        self._has_started = False
+        self.round_checkpoint: Any = None
+        """Snakemake's handle on the rule that chooses a budget's next clips."""
         if self.snakemake.is_main_process:
             with _stopping_on_error():
                 upgrade.require_current(Workspace())
@@ -126,12 +130,33 @@ class Driver:
             note(bullets("These rows were built before, and will be trained again:", reasons))
         return self._plan
 
+    def _after_rounds(self, target: str) -> None:
+        """Each round of a budget decides what comes next, so the run is planned again when one has been chosen.
+
+        Until then Snakemake's checkpoint raises, and Snakemake asks again once its job has run.
+        """
+        while self.snakemake.is_main_process:
+            with _stopping_on_error():
+                plan = self._plan_with(target)
+            if not plan.round:
+                return
+            self.round_checkpoint.get(run=self.run, job=plan.round.name)
+            del self._experiments
+            self._plan = None
+            with _stopping_on_error():
+                self._plan_with(*plan.targets)
+                self.start()
+
     def _path(self, identity: JobId) -> str:
         job = self._graph.jobs[identity]
         return job.target if isinstance(job, ResultJob) else f"{RUNS}/{self.run}/{identity.kind}/{identity.name}"
 
-    def _input_function(self, inputs: InputFunction) -> InputFunction:
+    def _input_function(self, inputs: InputFunction, target: str = "") -> InputFunction:
+        """`target` is what the inputs are for, with any wildcards."""
+
         def guarded(wildcards: Any) -> list[str]:
+            if target:
+                self._after_rounds(target.format_map(dict(wildcards.items())))
             with _stopping_on_error():
                 return inputs(wildcards) if self.snakemake.is_main_process else []
 
@@ -149,7 +174,7 @@ class Driver:
             receipts = [self._path(identity) for identity, job in jobs.items() if not isinstance(job, ResultJob)]
             return receipts or ["Snakefile"]  # Snakemake always runs a rule that has neither input nor output.
 
-        return self._input_function(inputs)
+        return self._input_function(inputs, name)
 
     def needs(self, kind: str) -> InputFunction:
         return self._input_function(lambda found: list(map(self._path, self._graph.needs[JobId(kind, found.job)])))
@@ -165,7 +190,7 @@ class Driver:
                 return []
             return [*map(self._path, plan.graph.needs[identity]), self._stamp(identity, Path(target))]
 
-        return self._input_function(inputs)
+        return self._input_function(inputs, kind.output)
 
     @cached_property
     def _stamps(self) -> Path:
@@ -225,12 +250,12 @@ class Driver:
         plan = self._plan
         workspace = self._experiments.workspace
         if plan.missing:
-            note(f"Plan: {plan.bill}.")
+            note(f"Plan: {'at most ' if plan.round else ''}{plan.bill}.")
         if plan.blockers:
             if _under_dvc():  # DVC has removed the stage's outputs.
                 links.link_out(workspace)
             _stop(bullets("This run cannot start:", plan.blockers))
-        for message in plan.notes:
+        for message in plan.notes if not self._has_started else ():
             note(message)
         workspace.store.mark_format()
         if workspace.manifest.clips:
@@ -239,15 +264,16 @@ class Driver:
         for result in plan.results.values():
             result.discard_if_stale()
         links.mark_used(workspace, plan.keys)
-        running = ExitStack()
-        running.enter_context(workspace.store.running(self.run, list(plan.cache_gigabytes)))
-        atexit.register(running.close)
+        self._running.close()
+        self._running.enter_context(workspace.store.running(self.run, list(plan.cache_gigabytes)))
+        atexit.register(self._running.close)
         make_room(workspace.store, plan.cache_gigabytes, workspace.settings.cache.disk_gb)
         self._hand_out(plan, workspace)
+        self._has_started = True
 
     def _hand_out(self, plan: Plan, workspace: Workspace) -> None:
         here = gpus.visible() if self.snakemake.runs_jobs_here else []
-        if here:
+        if here and not self._has_started:
             self.snakemake.limit_resource("gpu", len(here))
         jobs: list[Job] = [*self._graph.jobs.values(), *plan.results.values()]  # --force may run a current result.
         generating = [job for job in jobs if isinstance(job, Generate)]
@@ -263,7 +289,9 @@ class Driver:
         device: worker.Device = "cpu" if on_cpu else "cuda" if self._experiments.machine.has_gpu else "auto"
         code = self._experiments.keys.code
         worker.write_orders(Path(RUNS, self.run), jobs, workspace.store, here, code, device, journal)
-        self.snakemake.supervisor = Supervisor(workspace.store, journal, {job.id: job for job in jobs}, on_cpu)
+        supervisor = self.snakemake.supervisor or Supervisor(workspace.store, journal, {}, on_cpu)
+        supervisor.jobs = {job.id: job for job in jobs}
+        self.snakemake.supervisor = supervisor
 
     def finish(self, *, failed: bool = False) -> None:
         if self._plan is None:

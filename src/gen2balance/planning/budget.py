@@ -1,24 +1,25 @@
-"""The largest B whose clips fit in some GPU hours."""
+"""The largest B or budget whose clips fit in some GPU hours."""
 
 import bisect
 from collections.abc import Sequence
 
 from gen2balance.config import MAX_B
+from gen2balance.data.groups import fill
 from gen2balance.errors import UserError
 from gen2balance.planning.cost import Prices, prompts_for
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
-from gen2balance.planning.selection import with_spares
+from gen2balance.planning.selection import missing_clips, with_spares
 
 
 def largest_fill(experiments: Experiments, hours: float) -> int:
     """For one fill of every class."""
     settings = experiments.settings
-    counts = experiments.workspace.manifest.counts
+    counts = experiments.workspace.manifest.all_counts
     sources = [selection.source for selection in experiments.selector.fill(settings).values()]
     collection = sources[0].collection
     if collection.is_pool:
-        return min(counts[source.name] + len(source.pool) for source in sources)
+        return max(counts[source.name] + len(source.pool) for source in sources)
     prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
     if not prices.speed(collection).seconds:
         raise UserError("This generator takes no GPU time that is known, so hours do not limit B.")
@@ -28,15 +29,33 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
         made_places[source] = [place for place, clip in enumerate(source.first(reach)) if clip in source.made]
 
     def spent(target: int) -> float:
-        taken = {source: with_spares(max(0, target - counts[source.name]), settings) for source in sources}
+        lacking = fill(counts, target, settings.fill.classes)
+        taken = {source: with_spares(lacking[source.name], settings) for source in sources}
         missing = (count - bisect.bisect_left(made_places[source], count) for source, count in taken.items())
         return sum(prices.seconds(collection, clips) for clips in missing)
 
     return bisect.bisect_right(range(MAX_B + 1), hours * 3600, key=spent) - 1
 
 
+def _largest_budget(experiments: Experiments, hours: float) -> Experiments:
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
+
+    def at(budget: int) -> Experiments:
+        return Experiments(experiments.workspace.with_settings({"fill.budget": budget}), experiments.machine)
+
+    def spent(budget: int) -> float:
+        other = at(budget)
+        most = other.selector.fill(other.settings, experiments.lacking, at_most=True)
+        return prices.bill(missing_clips(most.values())).gpu_hours
+
+    fitting = bisect.bisect_right(range(1, max(2, sum(experiments.lacking.values()) + 1)), hours, key=spent)
+    if not fitting:
+        raise UserError(f"Not one clip fits in {hours:g} GPU hours.")
+    return at(fitting)
+
+
 def within(experiments: Experiments, targets: Sequence[str], hours: float) -> Experiments:
-    """The workspace at the largest B at which these targets fit. Some need more clips than one fill."""
+    """The workspace at the largest B, or budget if it has one, at which these targets fit. Some need several fills."""
 
     def at(target: int) -> Experiments:
         return Experiments(experiments.workspace.with_settings({"B": target}), experiments.machine)
@@ -46,6 +65,8 @@ def within(experiments: Experiments, targets: Sequence[str], hours: float) -> Ex
 
     if not hours >= 0:
         raise UserError("--hours must be zero or more.")
+    if experiments.settings.fill.budget:
+        return _largest_budget(experiments, hours)
     largest = largest_fill(experiments, hours)
     if spent(largest) <= hours:
         return at(largest)

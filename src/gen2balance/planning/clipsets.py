@@ -100,7 +100,7 @@ class ClipSets:
         if data == "real":
             return real
         if data == "repeated":
-            return _joined(real, self._repeats(real, fill(self.manifest.counts, settings.B)))
+            return _joined(real, self._repeats(real, fill(self.manifest.all_counts, settings.B, settings.fill.classes)))
         made = self.generated(selections, settings.cache)
         if data == "generated":
             return made

@@ -98,6 +98,10 @@ class Experiments:
         self.table = cache(self._table)
         self.experiment = cache(self._experiment)
 
+    @cached_property
+    def lacking(self) -> dict[str, int]:
+        return self.selector.lacking(self.settings)
+
     def _table(self, name: str) -> tables.Table:
         table = tables.table(name, self.settings, self.workspace.manifest, self._writers)
         return replace(table, rows=[replace(row, absent=row.absent or self._obstacle(row)) for row in table.rows])
@@ -107,7 +111,10 @@ class Experiments:
         if row.method == "zero-shot" and not self.frozen.reads_text(self._changed(self.settings, row.set)):
             return "none of `encoders` reads text"
         if row.method == "probe-filled" and not self.machine.has_gpu:
-            missing = missing_clips(self._selections(row).values())
+            settings = self._changed(self.settings, row.set)
+            missing = missing_clips(
+                self.selector.fill(settings, self.workspace.manifest.all_counts, at_most=True).values()
+            )
             recorded = self.workspace.ledger.clips  # Those are to be pulled, and the plan says so.
             unmade = [own for own in missing if recorded.get(str(own.clip_dir), 0) <= len(own.made)]
             if any(needs_gpu(own.collection.recipe.model) for own in unmade):
@@ -146,6 +153,9 @@ class Experiments:
     def listed(self) -> list[Experiment]:
         """Every row of the tables that `tables` lists."""
         return [experiment for table in self.settings.tables for experiment in self.of_table(table)]
+
+    def is_filled(self, row: Row) -> bool:
+        return bool(self._selections(row))
 
     def listed_clips(self) -> list[Selection]:
         """The clips that those rows train or test on. This needs no model, and no real video."""
@@ -226,6 +236,8 @@ class Experiments:
             return self._frozen_experiment(table, row, settings, head, selections)
         method = self._method(row, settings)
         sets = self.clip_sets
+        if len(sets.classes) < 2:
+            raise UserError(f"Row {name} of {table} needs training clips of two classes. The best table does not.")
         held = self._held_back(row)
         test_clips = sets.generated(held, settings.cache) if held else sets.real("test", settings.cache)
         templates = [self._stage(scheduled(stage, settings.train), settings, selections) for stage in method.stages]

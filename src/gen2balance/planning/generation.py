@@ -39,7 +39,7 @@ class Generation:
         self.selector = selector
         self.workspace = selector.workspace
         self.missing = missing_clips(clips)
-        self.problems = self._pool_shortages(clips)
+        self.problems: list[str] = []
         self.conditions: list[str] = []
         """What the writer lacks, which is no fault of the workspace: a key, or leave to send videos."""
         self._ledger = self.workspace.ledger
@@ -94,15 +94,6 @@ class Generation:
             for group in clips.generated
             for ids, job in self._makers.get(group.folder, ())
             if not ids.isdisjoint(group.ids)
-        ]
-
-    def _pool_shortages(self, selections: Sequence[Selection]) -> list[str]:
-        counts = self.workspace.manifest.counts
-        return [
-            f"The pool has {len(source.pool)} clips of {source.name}, and B needs {selection.needed}. "
-            f"Add clips, or lower B to {len(source.pool) + counts[source.name]}."
-            for selection in selections
-            if (source := selection.source).collection.is_pool and len(source.pool) < selection.needed
         ]
 
     def _is_unpulled(self, source: ClassClips, ids: list[str]) -> bool:
@@ -184,7 +175,19 @@ class Generation:
         clips = self.selector.real_clips("train", source.name)[:most] if shown else []
         exemplars = {clip.sha256: self.workspace.survey.path(clip) for clip in clips}  # By hash, which is a fair draw.
         awaited = 0 < count <= prompts_for(self.missing.get(source, []))
-        return ClassPrompts(source.name, source.prompt_log.name, count, exemplars, source.corrected, awaited)
+        description = self.workspace.manifest.descriptions.get(source.name, "")
+        own_prompts = self.workspace.own_prompts(source.collection.settings.prompts.file).get(source.name, [])
+        return ClassPrompts(
+            source.name,
+            source.prompt_log.name,
+            count,
+            exemplars,
+            source.corrected,
+            awaited,
+            description,
+            self.selector.taken_for(source.name),
+            own_prompts,
+        )
 
 
 def _is_costly(collection: Collection, machine: Machine) -> bool:

@@ -1,22 +1,37 @@
 """The one plan of a run, which Snakemake, DVC's first stage, `check` and `plan` all read."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from gen2balance.clipdir import clip_dirs
+from gen2balance.data.entries import some
 from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId, ResultJob
-from gen2balance.jobs.score import clip_sets
+from gen2balance.jobs.choose_round import ChooseRound
+from gen2balance.jobs.score import Score, clip_sets
 from gen2balance.jobs.write_prompts import WritePrompts
 from gen2balance.planning import reasons
 from gen2balance.planning.cost import Bill, Prices
 from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.generation import Generation
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.machine import needs_gpu
 from gen2balance.planning.results import Results
 from gen2balance.planning.schedule import Schedule
-from gen2balance.planning.selection import ClassClips, Collection, Selection, by_source
-from gen2balance.planning.targets import LEAKS, REPORT, Demand, demand_of, result_in
+from gen2balance.planning.selection import ClassClips, Collection, Selection, by_source, missing_clips
+from gen2balance.planning.spending import due_round
+from gen2balance.planning.targets import (
+    ADVICE,
+    FREE_ROW,
+    LEAKS,
+    REPORT,
+    Demand,
+    demand_of,
+    result_in,
+    trial_in,
+    waits_for_rounds,
+)
 from gen2balance.store import Store
 from gen2balance.synthesis import release, weights
 from gen2balance.synthesis.speed import Speed
@@ -46,6 +61,8 @@ class Plan:
     reasons: list[str]
     """Why rows that were built will be trained again."""
     notes: list[str]
+    round: JobId | None = None
+    """The job that must choose a budget's next clips before the rest can be planned. The graph then ends in it."""
 
     @property
     def covered(self) -> set[str]:
@@ -72,9 +89,51 @@ class Plan:
 
 def make_plan(experiments: Experiments, targets: Iterable[str]) -> Plan:
     """The plan does not depend on the order of the targets."""
-    ordered = sorted(set(targets))
+    ordered = sorted({*targets})
+    if ADVICE in ordered:
+        ordered = sorted({*ordered, FREE_ROW})
+    has_rounds = experiments.settings.fill.budget and any(waits_for_rounds(own, experiments) for own in ordered)
+    if has_rounds and (due := due_round(experiments)):
+        return _plan_of_round(experiments, ordered, *due)
+    return _whole_plan(experiments, ordered, demand_of(ordered, experiments))
+
+
+def _plan_of_round(experiments: Experiments, targets: list[str], job: ChooseRound, quality: Score | None) -> Plan:
+    """Its bill and its conditions are those of the whole budget.
+
+    Its results are as the clips so far would make them. That is enough to tell which files are out of date.
+    """
+    plan = _whole_plan(experiments, [], Demand(rounds=[job], scores=[quality] if quality else []))
+    most = experiments.selector.fill(experiments.settings, job.inputs.classes, at_most=True).values()
+    missing = missing_clips(most)
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
+    bill = prices.bill(missing)
+    whole = Generation(
+        JobGraph(), experiments.selector, prices, experiments.machine, clips=list(most), prompts=[], profiles=[]
+    )
+    collections = list(dict.fromkeys(source.collection for source in missing))
+    results = {}
+    with suppress(UserError):  # Some tables cannot be planned before they have any clip.
+        results = _whole_plan(experiments, targets, demand_of(targets, experiments)).results
+    return replace(
+        plan,
+        targets=targets,
+        results=results,
+        clips=by_source(most),
+        missing=missing,
+        bill=bill,
+        problems=list(dict.fromkeys(plan.problems + whole.problems)),
+        conditions=list(dict.fromkeys(whole.conditions + _conditions(experiments, collections, bill))),
+        notes=[
+            *plan.notes,
+            "fill.budget is spent in rounds, which may end early. This is the most that they can cost.",
+        ],
+        round=job.id,
+    )
+
+
+def _whole_plan(experiments: Experiments, ordered: list[str], demand: Demand) -> Plan:
     store = experiments.workspace.store
-    demand = demand_of(ordered, experiments)
     prices = Prices(store, experiments.machine.job_minutes)
     schedule = Schedule(demand, experiments, prices)
     results = Results(experiments)
@@ -117,6 +176,10 @@ def _add_result_jobs(targets: list[str], results: Results, schedule: Schedule) -
         rebuilt = [job for experiment in rows for job in add(results.row(experiment), schedule.jobs_of(experiment))]
         if not row:
             add(results.table(table), rebuilt)
+    if ADVICE in targets:
+        add(results.advice(), schedule.jobs_of(experiments.experiment("best", "real")))
+    for trial in filter(None, map(trial_in, targets)):
+        add(results.trial(*trial), [job for job in graph.jobs if not isinstance(graph.jobs[job], ResultJob)])
     if LEAKS in targets:
         leaks = results.leaks()
         add(leaks, schedule.producers([leaks.leaks.score]))
@@ -146,18 +209,42 @@ def _other_weights(clips: Iterable[ClassClips], store: Store) -> list[str]:
     return found
 
 
-def _notes(experiments: Experiments, clips: Iterable[ClassClips], growing: list[Collection]) -> list[str]:
+def _notes(experiments: Experiments, clips: Mapping[ClassClips, set[str]], growing: list[Collection]) -> list[str]:
     workspace = experiments.workspace
+    workspace.own_prompts(experiments.settings.prompts.file)
     notes = list(workspace.survey.notes)
     notes += filter(None, (_edited_generator(collection, workspace.store) for collection in growing))
     for name in dict.fromkeys(source.collection.name for source in clips if source.collection.sole_weights):
         notes.append(
             f"Two clones made clips of {name} with different weights. All are kept, but only one kind is used."
         )
+    notes += _unused_inputs(experiments, clips)
     unknown = [f"{folder}/{clip}" for folder, own in experiments.clip_sets.unstored_verdicts.items() for clip in own]
     if unknown:
         notes.append(
             f"data/verdicts.csv has verdicts on {len(unknown):,} clips that are not here, such as {unknown[0]}."
+        )
+    return notes
+
+
+def _unused_inputs(experiments: Experiments, clips: Mapping[ClassClips, set[str]]) -> list[str]:
+    """What a pool lacks, and the user's prompts that no clip is made from."""
+    short = set()
+    unused = 0
+    for source, ids in clips.items():
+        settings = source.collection.settings
+        if source.collection.is_pool:
+            short |= {source.name} if len(source.pool) < experiments.lacking[source.name] else set()
+        elif own := experiments.workspace.own_prompts(settings.prompts.file).get(source.name):
+            unused += max(0, len(source.prompt_log.unwritten(own)) - max(0, len(ids) - len(source.prompt_log)))
+    notes = (
+        [f"The pool has too few clips to fill these, which get what it has: {some(sorted(short), 10)}."]
+        if short
+        else []
+    )
+    if unused:
+        notes.append(
+            f"{unused:,} prompts of prompts.file wait, since their classes have enough. Raise B, or set prompts.label."
         )
     return notes
 

@@ -9,20 +9,25 @@ from pathlib import Path
 from gen2balance.data.groups import fill_target
 from gen2balance.errors import UserError
 from gen2balance.files import file_hash
+from gen2balance.jobs.advice import WriteAdvice
 from gen2balance.jobs.leaks import WriteLeaks
 from gen2balance.jobs.page import WriteReport
 from gen2balance.jobs.row import WriteRow
 from gen2balance.jobs.table import WriteTable
+from gen2balance.jobs.trial import WriteTrial
 from gen2balance.names import digest, tag
 from gen2balance.planning import tables
 from gen2balance.planning.code import PACKAGE
+from gen2balance.planning.cost import Prices
 from gen2balance.planning.experiments import Experiment, Experiments
 from gen2balance.planning.schedule import Schedule
 from gen2balance.planning.selection import Selection
-from gen2balance.planning.targets import LEAKS, table_file
+from gen2balance.planning.targets import ADVICE, LEAKS, table_file
+from gen2balance.planning.trials import filter_scores, trial_clips
 from gen2balance.report.specs import (
     FROZEN,
     SHOWN,
+    AdviceSpec,
     ClassSpec,
     ClipIds,
     DistanceSpec,
@@ -32,6 +37,8 @@ from gen2balance.report.specs import (
     ShownClip,
     TableSpec,
 )
+from gen2balance.synthesis.generators import BACKENDS
+from gen2balance.synthesis.recipe import OFFERED
 
 
 def _ids(selection: Selection) -> ClipIds:
@@ -84,7 +91,8 @@ class Results:
             B=fill_target(self.manifest.all_counts, settings.B),
             mode=FROZEN if experiment.heads else settings.train.mode,
             seeds=settings.seeds,
-            info=row.info,
+            info=row.info
+            | ({"budget": settings.fill.budget} if settings.fill.budget and experiment.selections else {}),
             focus=list(row.focus),
             classes=experiment.clip_sets.classes,
             counts=experiment.clip_sets.counts,
@@ -122,6 +130,10 @@ class Results:
             notes.append(f"The scores are on {counted}, held out of dataset.train for {purpose}.")
         else:
             notes.append(f"The test set is {counted}.")
+        if dataset.folds and self.workspace.settings.fill.budget:
+            notes.append(
+                "The rounds chose their classes by the first fold's training clips, which other folds test on."
+            )
         if dataset.final_fit:
             notes.append("Each row's model was then trained again with those clips, and has no score of its own.")
         left_to_auto = [e for e in self.experiments.of_table(table) if e.settings.train.precision == "auto"]
@@ -129,6 +141,46 @@ class Results:
         if {"bf16", "fp32"} <= precisions:
             notes.append("Some stages were trained in bf16 and some in fp32. Set train.precision to have them alike.")
         return notes
+
+    def advice(self) -> WriteAdvice:
+        experiments = self.experiments
+        settings = experiments.settings
+        free = experiments.experiment("best", "real")
+        classes = free.clip_sets.classes
+        prices = Prices(self.workspace.store, experiments.machine.job_minutes)
+        backend = BACKENDS.get(settings.generator.backend)
+        presets = (
+            {name: {"generator.preset": name} for name in OFFERED} if backend and backend.has_presets else {"": {}}
+        )
+        speeds = {}
+        for name, change in presets.items():
+            (clips,) = experiments.selector.fill(settings.changed(change), classes[:1]).values()
+            speeds[name] = prices.speed(clips.source.collection)[:2]
+        spec = AdviceSpec(
+            model=free.heads[0].key,
+            classes=classes,
+            counts=free.clip_sets.counts,
+            lacking=[experiments.lacking[name] for name in classes],
+            speeds=speeds,
+            paths={clip.sha256[:16]: clip.path for clip in self.manifest.split("train")},
+        )
+        return WriteAdvice(self.workspace.root, self._key(WriteAdvice, vars(spec)), spec)
+
+    def current_advice(self, *, is_target: bool = False) -> WriteAdvice | None:
+        """The advice, if it is built and up to date, or is about to be."""
+        if is_target or (self.workspace.root / ADVICE).exists():
+            with suppress(UserError):
+                job = self.advice()
+                if is_target or self.workspace.store.checkpoint(job.advice.model).exists():
+                    return job
+        return None
+
+    def trial(self, folder: str, count: int) -> WriteTrial:
+        clips = trial_clips(self.experiments, folder, count)
+        ((name, selection),) = clips.items()
+        scores = [score.key for score in filter_scores(self.experiments, clips)]
+        key = self._key(WriteTrial, selection.key, scores, file_hash(PACKAGE / "report" / "trial.html"))
+        return WriteTrial(self.workspace.root, key, folder, count, self._class(name, selection), scores)
 
     def leaks(self) -> WriteLeaks:
         score = self.experiments.leaks()
@@ -153,6 +205,7 @@ class Results:
                 sources = experiments.of_table(name) if name else [experiments.leaks()]
                 if file in targets or (job.done(store) and all(source.done(store) for source in sources)):
                     shown[file] = job
+        advice = self.current_advice(is_target=ADVICE in targets)
         fill = experiments.selector.fill(self.workspace.settings)
         quality = experiments.fill_quality()
         spec = ReportSpec(
@@ -162,13 +215,22 @@ class Results:
             classes=[self._class(name, fill[name]) for name in sorted(fill, key=lambda n: -self.manifest.counts[n])],
             quality=quality.key,
             leaks=next((job.leaks for job in shown.values() if isinstance(job, WriteLeaks)), None),
+            advice=advice.advice if advice else None,
         )
         scored = quality.done(store) or bool(schedule.producers([quality.key]))
         coming = schedule.generation.missing
         made = [len(own.source.made.union(coming.get(own.source, ())).intersection(own.ids)) for own in fill.values()]
         pages = [file_hash(PACKAGE / "report" / name) for name in ("report.html", "style.css")]
         key = self._key(
-            WriteReport, pages, spec.name, [job.key for job in shown.values()], spec.stale, quality.key, scored, made
+            WriteReport,
+            pages,
+            spec.name,
+            [job.key for job in shown.values()],
+            spec.stale,
+            quality.key,
+            scored,
+            made,
+            advice and advice.key,
         )
         return WriteReport(root, key, spec)
 
@@ -176,8 +238,8 @@ class Results:
         clips = self.experiments.selector.real_clips("train", name)[:SHOWN]
         return ClassSpec(
             name=name,
-            group=self.manifest.groups[name],
-            real=self.manifest.counts[name],
+            group=self.manifest.groups.get(name, "few"),
+            real=self.manifest.all_counts[name],
             needed=selection.needed,
             clips=_ids(selection),
             prompt_set=selection.source.collection.prompt_set,

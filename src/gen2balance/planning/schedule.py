@@ -65,6 +65,8 @@ class Schedule:
         embedding = Embedding(store)
         for head in heads:
             embedding.require(head.inputs, head.tested, head.shape_from)
+        for due in demand.rounds:
+            embedding.require(due.inputs, due.shape_from)
         scores = _pending_scores(demand, self.stages, heads, store)
         tests = _pending_tests(demand, store)
 
@@ -111,6 +113,10 @@ class Schedule:
         for head in heads:
             needs = embedding.jobs_for(self.graph, head.inputs, head.tested, head.shape_from)
             self._producers[head.test_key] = self.graph.add(head, needs + self.producers([head.inputs.quality]))
+
+        for due in demand.rounds:
+            needs = embedding.jobs_for(self.graph, due.inputs, due.shape_from)
+            self.graph.add(due, needs + self.producers([due.inputs.quality]))
 
         earlier = list(self.graph.jobs)
         for other in demand.jobs:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from gen2balance.clipdir import ClipDir
 from gen2balance.config import Settings
-from gen2balance.data.groups import fill
+from gen2balance.data.groups import fill, level
 from gen2balance.data.manifest import Clip
 from gen2balance.errors import UserError
 from gen2balance.names import digest
@@ -19,6 +19,7 @@ from gen2balance.prompts.writer import Profile
 from gen2balance.synthesis import weights
 from gen2balance.synthesis.generators import POOL, collection, recipe_of
 from gen2balance.synthesis.recipe import Recipe, prompt_set
+from gen2balance.synthesis.rounds import RoundLog
 from gen2balance.workspace import judgements
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.renames import check_renames, folder_of
@@ -110,7 +111,7 @@ def missing_clips(selections: Iterable[Selection]) -> dict[ClassClips, list[str]
 def _unkeyed(settings: Settings) -> dict[str, dict[str, object]]:
     """For a prompt set and for a collection, the settings that shape its content but are not in its name."""
     dataset = settings.dataset.name
-    prompts = settings.prompts.model_dump(include={"writer", "model", "options"})
+    prompts = settings.prompts.model_dump(include={"writer", "model", "options", "file"})
     recipe = recipe_of(settings.generator)
     generator = {"seed": settings.generator.seed, "model": recipe.model, "lora": recipe.lora, "backend": recipe.backend}
     return {
@@ -143,14 +144,55 @@ class Selector:
         """A class's training or pool videos, in order of their hashes."""
         return self._real.get((split, name), [])
 
-    def fill(self, settings: Settings, names: Iterable[str] | None = None) -> dict[str, Selection]:
-        """The clips that bring each class, or each one named, up to B."""
-        lacking = fill(self.manifest.all_counts, settings.B)
+    @cached_property
+    def rounds(self) -> RoundLog:
+        """Those of the workspace's own generator. A row with another takes as many clips of each class."""
+        return RoundLog(self.workspace.store, self._collection(self.workspace.settings).name)
+
+    def lacking(self, settings: Settings) -> dict[str, int]:
+        """The clips that would bring each class up to its target."""
+        return fill(self.manifest.all_counts, settings.B, settings.fill.classes)
+
+    def fill(
+        self, settings: Settings, names: Iterable[str] | None = None, *, at_most: bool = False
+    ) -> dict[str, Selection]:
+        """The clips of each class, or of each one named: up to its target, or as the rounds of a budget chose.
+
+        `at_most` also shares out what is left of a budget, evenly, to price it.
+        """
+        lacking = self.lacking(settings)
+        if settings.fill.budget is None:
+            counts = {name: with_spares(count, settings) for name, count in lacking.items()}
+        else:
+            counts = self._bought(settings.fill.budget, lacking, at_most=at_most)
         source = self._collection(settings)
-        return {
-            name: self._select(self._class_clips(source, name), lacking[name], with_spares(lacking[name], settings))
-            for name in (self.manifest.counts if names is None else names)
-        }
+        found = {}
+        for name in self.manifest.counts if names is None else names:
+            clips = self._class_clips(source, name)
+            count = min(counts[name], len(clips.pool)) if source.is_pool else counts[name]
+            found[name] = self._select(clips, min(lacking[name], count), count)
+        return found
+
+    def _bought(self, budget: int, lacking: dict[str, int], *, at_most: bool) -> dict[str, int]:
+        if budget > (self.workspace.settings.fill.budget or 0):
+            raise UserError(
+                "A row's fill.budget cannot exceed that of params.yaml, since it takes the first of those clips."
+            )
+        bought = self.rounds.bought(budget)
+        dropped = {folder: count for own in self.rounds.rounds for folder, count in own.dropped.items()}
+        folders = {name: folder_of(self.workspace, name) for name in lacking}
+        counts = {name: min(bought[folder], lacking[name] + dropped.get(folder, 0)) for name, folder in folders.items()}
+        if at_most:
+            sizes = {name: count + counts[name] for name, count in self.manifest.all_counts.items()}
+            more = level(sizes, {name: lacking[name] - counts[name] for name in counts}, budget - bought.total())
+            counts = {name: count + more[name] for name, count in counts.items()}
+        return counts
+
+    def taken_for(self, name: str) -> list[str]:
+        """The classes that this one was mistaken for, when a round last gave it clips."""
+        folder = folder_of(self.workspace, name)
+        rounds = self.rounds.rounds if self.workspace.settings.fill.budget else []
+        return next((own.taken_for[folder] for own in reversed(rounds) if folder in own.taken_for), [])
 
     def _collection(self, settings: Settings) -> Collection:
         if settings.generator.backend == POOL and not settings.generator.pool:

@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 from gen2balance.data.descriptions import PROFILES
 from gen2balance.jobs.base import Job
+from gen2balance.jobs.choose_round import ChooseRound
 from gen2balance.jobs.score import Score
 from gen2balance.planning.experiments import Experiment, Experiments
 from gen2balance.planning.selection import Selection
+from gen2balance.planning.trials import filter_scores, trial_clips
 
 LEAKS = "results/leaks.csv"
 REPORT = "results/report.html"
+ADVICE = "results/advice.csv"
+FREE_ROW = "results/best/real/metrics.json"
+"""The row that the advice is read from."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Demand:
     clips: Sequence[Selection] = ()
     scores: Sequence[Score] = ()
     experiments: Sequence[Experiment] = ()
+    rounds: Sequence[ChooseRound] = ()
     jobs: Sequence[Job] = ()
     """Any others. They run after all the rest."""
 
@@ -41,8 +47,8 @@ def _scores(experiments: Experiments) -> Demand:
 
 
 def _profiles(experiments: Experiments) -> Demand:
-    """If they serve as the classes' descriptions, even a class that gets no clip needs one."""
-    if experiments.settings.dataset.descriptions != PROFILES:
+    """Every class needs one if they serve as descriptions, or if a budget's rounds are to choose the classes."""
+    if experiments.settings.dataset.descriptions != PROFILES and not experiments.settings.fill.budget:
         return Demand(profiles=experiments.listed_clips())
     fill = experiments.selector.fill(experiments.settings)
     return Demand(profiles=[Selection(own.source, 1, own.source.first(1)) for own in fill.values()])
@@ -64,11 +70,29 @@ def table_file(table: str) -> str:
 def result_in(target: str) -> tuple[str, str | None] | None:
     """The table, and any row, whose file or folder this path is."""
     match = re.fullmatch(r"(?:\./)?results/([\w-]+)(?:\.csv|/?|/([\w-]+)(?:/metrics\.json|/?))", target)
-    return (match[1], match[2]) if match and target != LEAKS else None
+    return (match[1], match[2]) if match and target not in (LEAKS, ADVICE) else None
+
+
+def trial_in(target: str) -> tuple[str, int] | None:
+    """The class's folder and the number of clips, if this is the page of a trial."""
+    match = re.fullmatch(r"results/trials/([\w-]+)/(\d+)\.html", target)
+    return (match[1], int(match[2])) if match else None
 
 
 def is_target(name: str) -> bool:
-    return name in STEPS or name in (LEAKS, REPORT) or result_in(name) is not None
+    return name in STEPS or name in (LEAKS, REPORT, ADVICE) or bool(result_in(name) or trial_in(name))
+
+
+def waits_for_rounds(target: str, experiments: Experiments) -> bool:
+    """Whether a target uses the clips that a budget buys."""
+    if target in ("clips", "models"):
+        rows = [row for table in experiments.settings.tables for row in experiments.rows(table)]
+    elif result := result_in(target):
+        table, row = result
+        rows = [experiments.row(table, row)] if row else experiments.rows(table)
+    else:
+        return target in ("scores", LEAKS)
+    return any(map(experiments.is_filled, rows))
 
 
 def demand_of(targets: Iterable[str], experiments: Experiments) -> Demand:
@@ -78,6 +102,9 @@ def demand_of(targets: Iterable[str], experiments: Experiments) -> Demand:
             demands.append(STEPS[target].demand(experiments))
         elif target == LEAKS:
             demands.append(Demand(scores=[experiments.leaks()]))
+        elif trial := trial_in(target):
+            clips = trial_clips(experiments, *trial)
+            demands.append(Demand(clips=list(clips.values()), scores=filter_scores(experiments, clips)))
         elif result := result_in(target):
             table, row = result
             demands.append(

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from gen2balance.config import Prompts
 from gen2balance.errors import UserError, note
 from gen2balance.names import phrase
-from gen2balance.prompts.axes import Brief
+from gen2balance.prompts.axes import AXES, Brief, guidance
 from gen2balance.prompts.writer import BadReply, Profile, Sentence, Usage
 
 M = TypeVar("M", bound=BaseModel)
@@ -113,18 +113,22 @@ class Hosted(ABC):
             f"`snakemake prompts` from a place that it serves, or choose another prompts.writer. {RESUME}"
         )
 
-    def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
+    def profile(self, name: str, videos: Sequence[str], description: str = "") -> tuple[Profile, Usage]:
+        meaning = guidance({"meaning": description})
+        evidence = [meaning, WITH_CLIPS if videos else "" if meaning else WITHOUT_CLIPS]
         text = PROFILE.format(
-            name=json.dumps(phrase(name), ensure_ascii=False), evidence=WITH_CLIPS if videos else WITHOUT_CLIPS
+            name=json.dumps(phrase(name), ensure_ascii=False), evidence=" ".join(filter(None, evidence))
         )
         return self._ask(text, videos, Profile)
 
     def prompts(self, name: str, profile: Profile | None, briefs: Sequence[Brief]) -> tuple[list[str], Usage]:
+        guide = GUIDE.format(profile=profile.model_dump_json()) if profile else ""
+        varied = [{axis: value for axis, value in brief.items() if value and axis in AXES} for brief in briefs]
         text = PROMPTS.format(
             count=len(briefs),
             name=json.dumps(phrase(name), ensure_ascii=False),
-            guide=GUIDE.format(profile=profile.model_dump_json()) if profile else "",
-            briefs="\n".join(f"{n}. {json.dumps(brief)}" for n, brief in enumerate(briefs, 1)),
+            guide="\n".join(filter(None, [guide, guidance(briefs[0])])),
+            briefs="\n".join(f"{n}. {json.dumps(own)}" for n, own in enumerate(varied, 1)),
         )
         exactly = Field(min_length=len(briefs), max_length=len(briefs))
         shape = create_model("Prompts", __config__=ConfigDict(extra="forbid"), prompts=(list[Sentence], exactly))

@@ -15,7 +15,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from gen2balance import hardware, video
 from gen2balance.names import phrase
-from gen2balance.prompts.axes import Brief
+from gen2balance.prompts.axes import Brief, guidance, phrases
 from gen2balance.prompts.writer import BadReply, Profile, Usage
 
 FRAMES = 4
@@ -65,10 +65,11 @@ class Local:
     def _total(self, answers: Sequence[tuple[str, Usage]]) -> Usage:
         return Usage(self.name, sum(u.input_tokens for _, u in answers), sum(u.output_tokens for _, u in answers))
 
-    def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
+    def profile(self, name: str, videos: Sequence[str], description: str = "") -> tuple[Profile, Usage]:
         action = phrase(name)
         clips = [video.spread(path, FRAMES, side=256) for path in videos]
         about = f"These clips show {action}. " if clips else ""
+        about += f"It means: {description.rstrip('.')}. " if description else ""
         answers = [self._sentence(f"{about}What does a person do in {action}?", f"In {action}, a person", clips)]
         known = answers[0][0]
         answers.append(self._sentence(f"{known} What must a video of it show?", "The video must show"))
@@ -82,9 +83,16 @@ class Local:
     def prompts(self, name: str, profile: Profile | None, briefs: Sequence[Brief]) -> tuple[list[str], Usage]:
         guide = f"{profile.definition} {' '.join(profile.must_see)} " if profile else ""
         question = f"{guide}Describe a video of {phrase(name)} in one sentence, and say how the person moves."
-        form = (
-            "{framing}, {quality}, {lighting}, {background}: {people} doing {action} {setting}, "
-            "{company}, with {props}, moves {intensity} and"
-        )
-        answers = [self._sentence(question, form.format(action=phrase(name), **b).capitalize()) for b in briefs]
+        answers = []
+        for brief in briefs:
+            asked = brief | {
+                "action": f"{brief['people'] or 'a person'} doing {phrase(name)} {brief['setting']}".strip()
+            }
+            scene = phrases(asked, "{footage}", "{framing}", "{quality}", "{lighting}", "{background}")
+            action = phrases(
+                asked, "{action}", "{company}", "with {props}", "moves {intensity}" if brief["intensity"] else "moves"
+            )
+            told = guidance(brief, ["footage", "meaning", "unlike"])
+            opening = ": ".join(filter(None, [scene, action])).capitalize()
+            answers.append(self._sentence(f"{told} {question}".strip(), f"{opening} and"))
         return [text for text, _ in answers], self._total(answers)

@@ -1,6 +1,8 @@
 """Where a class's profile and its append-only prompts are kept."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,6 +85,16 @@ class PromptLog:
         numbered = {first["text"] for first, *_ in versions}
         others = {prompt["text"]: prompt for _, *rest in versions for prompt in rest}
         return [prompt for text, prompt in others.items() if text not in numbered]
+
+    def unwritten(self, texts: Sequence[str]) -> list[str]:
+        """Those that it does not hold. A text that is given twice is wanted twice."""
+        held = Counter(prompt["text"] for prompt in self.prompts()) if texts else Counter[str]()
+        left = []
+        for text in texts:
+            held[text] -= 1
+            if held[text] < 0:
+                left.append(text)
+        return left
 
     def replies(self) -> list[dict[str, Any]]:
         names = [*names_in(self.folder, "profile"), *(name for _, _, name in self._pages())]

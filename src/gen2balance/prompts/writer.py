@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 
 from gen2balance.config import Prompts
 from gen2balance.names import phrase
-from gen2balance.prompts.axes import Brief
+from gen2balance.prompts.axes import Brief, phrases
 
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
@@ -43,7 +43,8 @@ class Writer(Protocol):
     repeats_itself: bool
     """Whether its prompts need checking for near-duplicates."""
 
-    def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]: ...
+    def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
+        """If it also takes the keyword `description`, it is given the user's."""
 
     def prompts(self, name: str, profile: Profile | None, briefs: Sequence[Brief]) -> tuple[list[str], Usage]:
         """One prompt for each brief. Videos are no argument, so they cannot narrow the prompts."""
@@ -54,17 +55,21 @@ class Template:
 
     repeats_itself = False
 
-    def profile(self, name: str, videos: Sequence[str]) -> tuple[Profile, Usage]:
-        definition = f"People doing the activity known as {phrase(name)}."
+    def profile(self, name: str, videos: Sequence[str], description: str = "") -> tuple[Profile, Usage]:
+        definition = (
+            f"{description.rstrip('.')}." if description else f"People doing the activity known as {phrase(name)}."
+        )
         return Profile(definition=definition, must_see=["the whole movement"], must_not_see=[]), Usage("template")
 
     def prompts(self, name: str, profile: Profile | None, briefs: Sequence[Brief]) -> tuple[list[str], Usage]:
-        form = (
-            "{people}, {action}, {intensity}, {setting}, {company}, with {props}; "
-            "{framing}, {lighting}, {background}, {quality}."
-        )
-        detail = f" {profile.definition} Showing {', '.join(profile.must_see)}." if profile else ""
-        return [form.format(action=phrase(name), **brief).capitalize() + detail for brief in briefs], Usage("template")
+        texts = []
+        for brief in briefs:
+            asked = brief | {"action": phrase(name)}
+            action = phrases(asked, "{people}", "{action}", "{intensity}", "{setting}", "{company}", "with {props}")
+            scene = phrases(asked, "{framing}", "{lighting}", "{background}", "{quality}")
+            detail = f"{profile.definition} Showing {', '.join(profile.must_see)}." if profile else brief.get("meaning")
+            texts.append(" ".join(filter(None, ["; ".join(filter(None, [action, scene])).capitalize() + ".", detail])))
+        return texts, Usage("template")
 
 
 class Naive(Template):

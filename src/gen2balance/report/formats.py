@@ -8,6 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from gen2balance.report.card import plain
+from gen2balance.report.specs import FROZEN
 
 Rows = Sequence[Mapping[str, Any]]
 _LATEX = {
@@ -64,7 +65,8 @@ def display(rows: Rows) -> list[list[str]]:
 def caption(rows: Rows) -> str:
     modes = " and ".join(sorted({row["mode"] for row in rows}))
     seeds = max(row["seeds"] for row in rows)
-    text = f"Class-average accuracy in percent, in {modes} mode, " + (
+    how = "on frozen encoders" if modes == FROZEN else f"in {modes} mode"
+    text = f"Class-average accuracy in percent, {how}, " + (
         f"mean ± SD of {seeds} seeds." if seeds > 1 else "one seed."
     )
     versus = next((row["versus"] for row in rows if row.get("versus")), None)

@@ -13,9 +13,10 @@ from gen2balance.names import clip_uid
 from gen2balance.prompts.log import PromptLog
 from gen2balance.prompts.writer import Profile
 from gen2balance.report import formats, pages, plots
+from gen2balance.report.advice import Advice
 from gen2balance.report.leaks import LeakResult
 from gen2balance.report.rows import RowResult, table_lines
-from gen2balance.report.specs import SHOWN, ClassSpec, ReportSpec, ShownClip, TableSpec
+from gen2balance.report.specs import FROZEN, SHOWN, ClassSpec, ReportSpec, ShownClip, TableSpec
 from gen2balance.store import Store
 
 LEAKS_SHOWN = 20
@@ -113,6 +114,36 @@ def _confusions(result: RowResult) -> list[list[str]]:
     return [["class", "taken for", "of its clips", "test clips"], *lines] if lines else []
 
 
+def _advice(advice: Advice) -> tuple[str, list[list[str]]]:
+    """The recommendation, and a table of the classes that should get clips or that hold a suspect one."""
+    header = [
+        "class",
+        "real clips",
+        "recognised, %",
+        "taken for",
+        "gain if filled, points",
+        "clips to make",
+        "look mislabelled",
+    ]
+    body = []
+    for line in advice.lines()[:-1]:
+        if line["make"] or line["look_mislabelled"]:
+            known = (
+                "{accuracy:.0f} ({accuracy_low:.0f} to {accuracy_high:.0f})".format(**line) if line["sources"] else ""
+            )
+            cells = (
+                line["class"],
+                line["clips"],
+                known,
+                line["taken_for"],
+                line["gain_if_filled"],
+                line["make"],
+                line["look_mislabelled"],
+            )
+            body.append(list(map(str, cells)))
+    return advice.recommendation(), [header, *body] if body else []
+
+
 def _plots(classes: list[ClassSection], compared: Comparison | None, scaling: formats.Rows | None) -> list[Plot]:
     names = [section.spec.name for section in classes]
     fill = plots.distribution(names, [section.spec.real for section in classes], [section.made for section in classes])
@@ -124,7 +155,7 @@ def _plots(classes: list[ClassSection], compared: Comparison | None, scaling: fo
         gains = plots.gains(counted, [best.per_class[name] - base.per_class[name] for name in tested])
         figures.append(Plot(f"Row {best.spec.name} against row {base.spec.name}, by class (test clips)", "half", gains))
         curves = plots.curves({row.spec.name: [line["loss"] for line in row.curve()] for row in rows})
-        figures.append(Plot("Training curves", "half", curves))
+        figures += [Plot("Training curves", "half", curves)] if best.spec.mode != FROZEN else []
     if scaling:
         figures.append(Plot("Accuracy against B and against cost", "whole", plots.scaling(scaling)))
     return figures
@@ -153,6 +184,7 @@ def render_report(store: Store, report: ReportSpec, key: str, previews: Path) ->
         best=f"row {compared.best.spec.name}" if compared else None,
         confusions=_confusions(compared.best) if compared else None,
         leaks=leaks,
+        advice=_advice(Advice(store, report.advice)) if report.advice else None,
         scored=bool(scores),
         shown={clip.uid for clip, readable in zip(clips, drawn, strict=True) if readable},
     )

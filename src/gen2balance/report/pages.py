@@ -24,11 +24,11 @@ def render(template: str, **values: Any) -> str:
     return pages.get_template(template).render(**values)
 
 
-def preview(source: str, target: Path) -> bool:
+def preview(source: str, target: Path, seconds: float = PREVIEW_SECONDS, side: int = PREVIEW_SIDE) -> bool:
     """Writes an animated WebP, which every browser shows whatever the clip's codec. False if there is no clip."""
     if not target.exists():
         try:
-            first, *rest = map(Image.fromarray, video.excerpt(source, PREVIEW_SECONDS, PREVIEW_FPS, PREVIEW_SIDE))
+            first, *rest = map(Image.fromarray, video.excerpt(source, seconds, PREVIEW_FPS, side))
         except video.Unreadable:
             return False
         data = io.BytesIO()

@@ -88,3 +88,14 @@ def scaling(rows: Rows) -> str:
         axes.set(xlabel=label, ylabel="accuracy, %")
     both[0].legend(frameon=False)
     return _svg(figure)
+
+
+@matplotlib.rc_context(_STYLE)
+def budget(rows: Rows) -> str:
+    figure, (axes,) = _axes()
+    for way, colour in (("level", REAL), ("rounds", ADDED)):
+        points = [(row["clips"], row["avg"]) for row in rows if row["row"] == "real" or row["row"].startswith(way)]
+        axes.plot(*zip(*points, strict=True), marker="o", markersize=3, color=colour, label=way)
+    axes.set(xlabel="clips added", ylabel="accuracy, %")
+    axes.legend(frameon=False)
+    return _svg(figure)

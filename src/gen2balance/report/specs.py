@@ -77,6 +77,19 @@ class LeaksSpec:
 
 
 @dataclass(frozen=True)
+class AdviceSpec:
+    model: str
+    """The key of the head on real clips, whose checkpoint holds its held-out answers."""
+    classes: list[str]
+    counts: list[int]
+    lacking: list[int]
+    speeds: dict[str, tuple[float, float]]
+    """By preset, the seconds for a clip and for loading the generator."""
+    paths: dict[str, str]
+    """Of the training clips, by uid."""
+
+
+@dataclass(frozen=True)
 class ClassSpec:
     name: str
     group: str
@@ -97,3 +110,4 @@ class ReportSpec:
     quality: str
     """The key of the clips' scores, which may not have been made."""
     leaks: LeaksSpec | None
+    advice: AdviceSpec | None

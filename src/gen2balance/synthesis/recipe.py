@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from gen2balance.config import WAN, Prompts
-from gen2balance.names import tag
+from gen2balance.names import digest, tag
 
 DISTILLED = "lightx2v/Wan2.1-Distill-Loras/wan2.1_t2v_14b_lora_rank64_lightx2v_4step.safetensors"
 PAPER_SECONDS = 393.7
@@ -74,7 +74,10 @@ OFFERED = ("paper", "fast")
 
 
 def prompt_set(dataset: str, prompts: Prompts) -> str:
-    return ".".join([tag(dataset), prompts.tier, *([tag(prompts.label)] if prompts.label else [])])
+    """Prompts for another kind of footage are another set, or the earlier ones would be rendered first."""
+    world = [" ".join(prompts.context.casefold().split()), prompts.axes]
+    tier = f"{prompts.tier}-{digest(world, 6)}" if any(world) else prompts.tier
+    return ".".join([tag(dataset), tier, *([tag(prompts.label)] if prompts.label else [])])
 
 
 def projected_seconds(recipe: Recipe) -> float:

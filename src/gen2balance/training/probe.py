@@ -6,7 +6,7 @@ The ridge penalty, the worth of a generated clip, and the terms' weights are cho
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ GENERATED_WORTH = (0.3, 0.04, 0.8)
 RIDGE_WEIGHT = 10.0
 ENOUGH_HELD_OUT = 3000
 """More clips than this would not change a choice."""
+HARD_ERROR = 0.2
+"""Where the words alone get this share wrong, the regression starts at its full weight."""
 FEW_CLASSES = 5
 FEW_CLIPS = 30
 
@@ -56,6 +58,10 @@ class Probe:
     chosen: dict[str, object] = field(default_factory=dict)
     loss: float | None = None
     """For each held-out clip."""
+    trust: Vectors | None = None
+    """In each class's generated clips, from 0 to 1."""
+    helped: bool | None = None
+    """Whether generated clips did anything for the held-out ones, if there were enough to tell."""
 
 
 @dataclass(frozen=True)
@@ -120,8 +126,20 @@ class _Fitting:
         self.cosines = [clips.features[:, wording.columns] @ wording.vectors.T for wording in wordings]
         np.multiply(clips.features, self.scale, out=clips.features)
         self.folds = grouped_folds(clips.labels[self.real], clips.sources[self.real], seed)
-        self.start = np.array([RIDGE_WEIGHT, 0, *(wording.weight for wording in wordings)])
-        self.spread = np.array([RIDGE_WEIGHT / 2, 0.15, *(max(wording.weight / 2, 15) for wording in wordings)])
+        of_ridge = RIDGE_WEIGHT * self.need_of_clips()
+        self.start = np.array([of_ridge, 0, *(wording.weight for wording in wordings)])
+        self.spread = np.array(
+            [of_ridge / 2, 0.15 * of_ridge / RIDGE_WEIGHT, *(max(wording.weight / 2, 15) for wording in wordings)]
+        )
+
+    def need_of_clips(self) -> float:
+        """From near 0 to 1. Where words alone know the real clips, folds cannot show that a regression does harm."""
+        if not self.wordings or not len(self.real):
+            return 1.0
+        logits = sum(wording.weight * own[self.real] for wording, own in zip(self.wordings, self.cosines, strict=True))
+        labels = self.clips.labels[self.real]
+        wrong = balanced(labels, np.ones(len(labels))) @ (np.argmax(logits, 1) != labels)
+        return min(1.0, (wrong + 1) / (len(labels) + 1) / HARD_ERROR)
 
     def ridge(self, rows: Indices, worth: Vectors, penalties: Sequence[float]) -> tuple[list[Linear], Vectors]:
         """The regressions on some rows, and the log counts that go with them."""
@@ -152,10 +170,12 @@ class _Fitting:
         """The best penalty and blend for clips of this worth."""
         clips = self.clips
         held: list[Indices] = []
+        taught = []
         terms: list[list[Vectors]] = [[] for _ in PENALTIES]
         for out, kept in self.splits(worth, enough):
             ridges, log_counts = self.ridge(kept, worth, PENALTIES)
             held.append(out)
+            taught.append(np.isin(clips.labels[out], clips.labels[kept]))
             for own, ridge in zip(terms, ridges, strict=True):
                 own.append(self.terms(out, ridge, log_counts))
         if not held:
@@ -166,7 +186,9 @@ class _Fitting:
         choices = []
         for penalty, parts in zip(PENALTIES, terms, strict=True):
             stacked = np.concatenate(parts, 1)
-            blend, loss = fit_blend(stacked[:, sample], clips.labels[rows][sample], self.start, self.spread, free)
+            judged = stacked[:, sample].copy()
+            judged[:2] *= np.concatenate(taught)[sample, None]  # A class that its fold lacks can judge only the words.
+            blend, loss = fit_blend(judged, clips.labels[rows][sample], self.start, self.spread, free)
             probabilities = special.softmax(np.tensordot(blend.astype(np.float32), stacked, 1), 1)
             choices.append(_Choice(penalty, worth, blend, loss / len(rows[sample]), HeldOut(rows, probabilities)))
         return min(choices, key=lambda choice: choice.loss)
@@ -240,7 +262,10 @@ class _Fitting:
         return Probe(linear, unsure_below, choice.held_out, chosen, choice.loss)
 
 
-def fit_probe(clips: TrainingClips, layout: Layout, wordings: Sequence[Wording], seed: int) -> Probe:
+def fit_probe(
+    clips: TrainingClips, layout: Layout, wordings: Sequence[Wording], seed: int, *, every_fold: bool = False
+) -> Probe:
+    """With generated clips, a large set is judged on some of its folds, unless `every_fold` is set."""
     fitting = _Fitting(clips, layout, wordings, seed)
     real_only = fitting.choose(clips.weights * ~clips.generated)
     if not clips.generated.any():
@@ -251,4 +276,10 @@ def fit_probe(clips: TrainingClips, layout: Layout, wordings: Sequence[Wording],
         each = clips.weights * np.where(clips.generated, worth * trust[clips.labels], 1)
         choices[worth] = fitting.choose(each, ENOUGH_HELD_OUT)
     worth = min(choices, key=lambda worth: choices[worth].loss)
-    return fitting.probe(choices[worth], {"generated_worth": worth, "trust": trust.round(3).tolist()})
+    best = choices[worth]
+    if every_fold and best.held_out and len(best.held_out.rows) < len(fitting.real):
+        best = fitting.choose(best.worth)
+    helped = None
+    if best.held_out and real_only.held_out and clips.generated.sum() >= FEW_CLIPS:
+        helped = worth > min(GENERATED_WORTH) or best.loss < real_only.loss
+    return replace(fitting.probe(best, {"generated_worth": worth}), trust=trust, helped=helped)

@@ -26,7 +26,7 @@ class StoredFeatures:
 
     def features(self, examples: Sequence[Example]) -> Vectors:
         features = np.empty((len(examples), self.layout.size), np.float32)
-        for number, store in enumerate(self.stores):
+        for number, store in enumerate(self.stores if examples else ()):
             self.layout.write(features, number, store.read([example.uid for example in examples]))
         return features
 

@@ -14,12 +14,20 @@ from gen2balance.files import native_path, parse_yaml, path_text
 from gen2balance.names import tag
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.params import render
-from gen2balance.workspace.presets import PRESETS
+from gen2balance.workspace.presets import OWN_VIDEOS, PRESETS
 
 _PATHS = (
-    *(f"dataset.{key}" for key in ("train", "test", "full", "root", "classes", "popularity")),
+    *(f"dataset.{key}" for key in ("train", "test", "full", "root", "classes", "popularity", "descriptions")),
     *(f"scoring.{key}" for key in ("i3d", "viclip", "image_model", "text_model")),
-    *("generator.pool", "generator.model", "generator.lora", "backbone.model", "prompts.model", "store"),
+    *(
+        "generator.pool",
+        "generator.model",
+        "generator.lora",
+        "backbone.model",
+        "prompts.model",
+        "prompts.file",
+        "store",
+    ),
 )
 FILES = {
     ".gitignore": "/.snakemake\n/data/real\n/dvc_plots\n/results/report.html\n/results/report\n__pycache__\n",
@@ -46,7 +54,9 @@ def settings_for(folder: Path, preset: str | None, assignments: Sequence[str]) -
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, not `{assignment}`.")
-        if text in ("null", "") or not (key in _PATHS or key.endswith((".name", ".label", "_prompt", "_sha256"))):
+        if text in ("null", "") or not (
+            key in _PATHS or key.endswith((".name", ".label", ".context", "_prompt", "_sha256"))
+        ):
             overrides[key] = parse_yaml(text, f"The value of {key}")
         elif (
             key in _PATHS
@@ -57,7 +67,11 @@ def settings_for(folder: Path, preset: str | None, assignments: Sequence[str]) -
             overrides[key] = path_text(f"./{path.relative_to(folder)}" if path.is_relative_to(folder) else str(path))
         else:
             overrides[key] = text
-    base = Settings().changed({"dataset.name": tag(path_text(folder.name))}).changed(PRESETS[preset] if preset else {})
+    base = (
+        Settings()
+        .changed({"dataset.name": tag(path_text(folder.name))})
+        .changed(PRESETS[preset] if preset else OWN_VIDEOS)
+    )
     return base.changed(overrides)
 
 

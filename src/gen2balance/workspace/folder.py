@@ -9,6 +9,7 @@ from typing import Any
 
 from gen2balance import config, hub, plugins
 from gen2balance.config import FrozenModel, Settings
+from gen2balance.data.descriptions import read_prompts
 from gen2balance.data.manifest import Manifest, Survey
 from gen2balance.data.probe import Prober
 from gen2balance.data.survey import survey
@@ -41,6 +42,7 @@ class Workspace:
         self.root = Path(root).resolve()
         # `dvc exp run --temp` and `--queue` work in a copy of the tracked files, below the real workspace.
         self.home = Path(str(self.root).partition("/.dvc/tmp/exps/")[0])
+        self._own_prompts: dict[str, dict[str, list[str]]] = {}
 
     @classmethod
     def around(cls, path: Path) -> "Workspace":
@@ -157,6 +159,12 @@ class Workspace:
         if self.survey.errors:
             raise UserError(bullets("The data set is not ready:", self.survey.errors))
         return self.survey.manifest
+
+    def own_prompts(self, file: str | None) -> dict[str, list[str]]:
+        """By class, the prompts in a user's file."""
+        if file and file not in self._own_prompts:
+            self._own_prompts[file] = read_prompts(self.path(file), self.manifest.all_counts, self.survey.notes)
+        return self._own_prompts[file] if file else {}
 
     def model_key(self, model: str) -> str:
         """A hub id, which the store pins to a commit, or the content of a folder or file."""

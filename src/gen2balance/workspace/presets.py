@@ -4,7 +4,18 @@ from typing import Any
 
 from gen2balance.training.methods import METHODS
 
-_BENCHMARK = {"video.sampling": "stride", "prompts.send_videos": True, "max_gpu_hours": 12_000}
+_LARGE_SIGLIP = {"model": "google/siglip2-large-patch16-256", "frames": 8}
+_LARGE_VJEPA = {"model": "facebook/vjepa2-vitl-fpc64-256", "frames": 16, "size": 256}
+GPU_ENCODERS = [_LARGE_SIGLIP, "microsoft/xclip-base-patch32", _LARGE_VJEPA]
+OWN_VIDEOS = {"tables": ["best"]}
+
+# X-CLIP was trained with Kinetics' labels, so it would flatter the benchmarks.
+_BENCHMARK = {
+    "encoders": [_LARGE_SIGLIP, _LARGE_VJEPA],
+    "video.sampling": "stride",
+    "prompts.send_videos": True,
+    "max_gpu_hours": 12_000,
+}
 
 
 def _longer(method: str, lr: float) -> dict[str, Any]:
@@ -48,7 +59,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "evaluation": {"temporal_views": 3, "spatial_views": 1},
         "studies.scaling": [0, 10, 20, 40],
     },
-    "small": _SMALL,
+    "small": _SMALL | OWN_VIDEOS,
     "k100-lt": _BENCHMARK | {"dataset": {"name": "k100-lt", "benchmark": "k100-lt"}},
     "ucf-lt": _BENCHMARK
     | {"B": 121, "dataset": {"name": "ucf-lt", "benchmark": "ucf-lt"}, "studies.scaling": [0, 20, 50, 121, 200, 330]},

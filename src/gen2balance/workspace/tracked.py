@@ -11,7 +11,7 @@ _OURS = re.compile(
     r"""
       prompts/released/[^/]+\.json
     | prompts/[^/]+/[^/]+/(profile|\d{6}-\d{6}|correction-\w+)(~\w+)?\.json
-    | synthetic/[^/]+/weights-\w+\.json
+    | synthetic/[^/]+/(weights|round)-[\w~]+\.json
     | synthetic/[^/]+/[^/]+/((records|list|verdicts|lost)-[\w~-]+\.json|[\w-]+(~\w+)?\.mp4)
     | checkpoints/models/\w+(~\w+)?\.safetensors
     | checkpoints/(results|revisions)/[^/]+\.json

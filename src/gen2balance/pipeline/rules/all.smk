@@ -11,8 +11,8 @@ for step in driver.steps:
 
 
 for kind in driver.store_kinds:
-    if driver.snakemake.has_rule(kind.kind):
-        continue  # The workspace has its own.
+    if driver.snakemake.has_rule(kind.kind) or kind.kind == "round":
+        continue  # The workspace has its own, or it is the checkpoint below.
 
     rule:
         name:
@@ -35,6 +35,24 @@ for kind in driver.store_kinds:
             "{driver.command} {output:q}.json 2>&1 | tee {log:q}"
 
 
+checkpoint round:
+    localrule: True
+    input:
+        driver.needs("round"),
+    output:
+        touch(driver.receipt("round")),
+    log:
+        driver.log("round"),
+    wildcard_constraints:
+        run="[^/]+",
+        job="[^/]+",
+    shell:
+        "{driver.command} {output:q}.json 2>&1 | tee {log:q}"
+
+
+driver.round_checkpoint = checkpoints.round
+
+
 for kind in driver.result_kinds:
 
     rule:
@@ -50,7 +68,7 @@ for kind in driver.result_kinds:
         params:
             order=driver.result_order(kind),
         wildcard_constraints:
-            table="(?!leaks\\.)[A-Za-z0-9_-]+",
+            table="(?!leaks\\.|advice\\.)[A-Za-z0-9_-]+",
             row="[A-Za-z0-9_-]+",
         shell:
             "{driver.command} {params.order:q} 2>&1 | tee {log:q}"

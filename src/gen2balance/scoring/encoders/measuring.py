@@ -50,9 +50,9 @@ def text_model(folder: Path, precision: str) -> Encoder:
         raise UserError("scoring.text_model is not a model that reads text, such as SigLIP, CLIP or X-CLIP.")
     encoder.stored = np.float32
     if isinstance(encoder, Pretrained):
-        own = encoder.preprocess
-        encoder.preprocess = MiddleSquare(own.size, own.mean, own.std)
-        encoder.side = 2 * own.size
+        size = int(np.max(encoder.model.config.vision_config.image_size))
+        encoder.preprocess = MiddleSquare(size, encoder.preprocess.mean, encoder.preprocess.std)
+        encoder.side = 2 * size
     return encoder
 
 

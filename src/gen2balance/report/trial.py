@@ -1,0 +1,45 @@
+"""The page and the summary of `gen2balance try`."""
+
+import base64
+import statistics
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gen2balance.clipdir import ClipDir
+from gen2balance.files import read_json
+from gen2balance.names import clip_uid
+from gen2balance.report import pages
+from gen2balance.report.specs import ClassSpec, ShownClip
+from gen2balance.store import Store
+
+SIDE = 240
+SECONDS = 5
+
+
+class Trial:
+    def __init__(self, store: Store, spec: ClassSpec, scores: list[str]) -> None:
+        self.spec = spec
+        clip_dir = ClipDir(store, spec.clips.collection, spec.clips.name)
+        records = {clip: own[-1] for clip, own in clip_dir.records().items() if clip in spec.clips.ids}
+        by_uid = {uid: score for key in scores for uid, score in read_json(store.result(key)).items()}
+        self.made = []
+        for clip in spec.clips.ids:
+            uid = clip_uid(str(clip_dir), clip)
+            path = spec.clips.paths.get(clip) or str(clip_dir.path(clip))
+            caption = pages.caption(by_uid.get(uid), records.get(clip, {"source": Path(path).name}))
+            self.made.append(ShownClip(uid, path, caption, spec.name))
+        timed = [record for record in records.values() if "seconds" in record]
+        self.speed = ""
+        if timed:
+            seconds = statistics.median(record["seconds"] for record in timed)
+            self.speed = f"A clip took {seconds:,.1f} s on {timed[-1]['hardware']}."
+
+    def page(self, key: str) -> str:
+        """One file, with its moving pictures inside."""
+        pictures = {}
+        with TemporaryDirectory() as folder:
+            for clip in (*self.spec.real_clips, *self.made):
+                file = Path(folder, clip.uid)
+                if pages.preview(clip.path, file, SECONDS, SIDE):
+                    pictures[clip.uid] = base64.b64encode(file.read_bytes()).decode()
+        return pages.render("trial.html", key=key, spec=self.spec, made=self.made, speed=self.speed, pictures=pictures)
