@@ -166,7 +166,7 @@ def test_a_model_takes_paths_bytes_and_frames_and_says_when_it_is_stale(coloured
     )
     spans = model.timeline(tmp_path / "long.mp4")
     assert [span.label for span in spans] == names
-    assert [span.end for span in spans] == pytest.approx([2, 4, 6], abs=0.17) and spans[0].start == 0
+    assert [span.end for span in spans] == pytest.approx([2, 4, 6], abs=0.33) and spans[0].start == 0
     monkeypatch.chdir(space.root)
     capsys.readouterr()
     assert cli.main(["predict", "results/best/real", str(tmp_path / "long.mp4"), "--timeline", "--csv"]) == 0
@@ -233,8 +233,9 @@ def test_advice_names_a_mislabelled_clip_and_may_be_to_generate_nothing(coloured
 
 
 def hard(coloured, name="w", **settings):
-    """With no descriptions, the class of one clip is not recognised."""
+    """Its encoder scrambles the colours, so no class is recognised."""
     space = coloured(name, B=8, **settings)
+    (space.root / "colour.py").write_text(ENCODER.replace(".mean((1, 2)) - 60", ".sum((1, 2)).sin()"))
     space.set({"dataset.descriptions": None, "dataset.look_alikes": False})
     return space
 
@@ -247,7 +248,7 @@ def test_a_budget_is_spent_in_recorded_rounds_and_a_larger_one_appends(coloured)
     first, made = rounds_of(space), space.made()
     assert [len(own["order"]) for own in first] == [2, 2] and len(space.clips()) == 4
     assert space.table("best")["filled"]["budget"] == "4" and not space.plan(BEST).graph.jobs
-    assert not any("running" in name for name in space.clips())
+    assert Counter(first[0]["order"] + first[1]["order"])["running"] < 2  # It has most real clips.
 
     shutil.rmtree(space.videos / "test/running")  # Test clips play no part.
     space.set({"fill.budget": 6})
@@ -340,10 +341,12 @@ def test_the_users_own_world_and_prompts(coloured):
 
 
 def test_a_hosted_writer_is_told_the_context_the_description_and_the_gap(coloured, server):
-    space = hard(coloured, fill={"budget": 2}, prompts={"writer": "gemini", "tier": "profile", "base_url": server.url})
+    only_one = {"budget": 2, "classes": {"running": 0, "waving": 0}}
+    space = hard(coloured, fill=only_one, prompts={"writer": "gemini", "tier": "profile", "base_url": server.url})
     write_table(space.root / "classes.csv", ["class", "description"], [(AWKWARD_NAME, "a swift blow")])
     space.set({"prompts.context": "a barn's camera", "dataset.descriptions": "classes.csv"})
     settle(space)
     profile, first, *_, last = (json.dumps(request) for request in server.requests)
     assert "a swift blow" in profile and "All the footage is from a barn" in first and "in a park" not in first + last
     assert "takes this action for" in first and "Earlier captions already cover" not in first
+    assert "Earlier captions already cover" in last

@@ -207,12 +207,13 @@ class _Fitting:
         for part in np.array_split(made, len(made) // CHUNK + 1):
             answers = special.softmax(np.tensordot(real_only.blend, self.terms(part, ridge, log_counts), 1), 1)
             known += np.bincount(clips.labels[part], own_probability(answers, clips.labels[part]), clips.classes)
-        known /= np.maximum(1, np.bincount(clips.labels[made], minlength=clips.classes))
         labels = clips.labels[real_only.held_out.rows]
         counts = np.bincount(labels, minlength=clips.classes)
         expected = np.bincount(labels, own_probability(real_only.held_out.probabilities, labels), clips.classes)
         expected = (expected + 0.1) / (counts + 1)
-        return np.where((counts > 0) & (known > 0), np.minimum(1, 2 * known / expected) ** 2, 1)
+        made_counts = np.bincount(clips.labels[made], minlength=clips.classes)
+        known = (known + expected / 2) / (made_counts + 1 / 2)  # One poor clip does not condemn a class.
+        return np.where(counts > 0, np.minimum(1, 2 * known / expected) ** 2, 1)
 
     def lift_for_empty_classes(self, choice: _Choice) -> tuple[float, float]:
         """A bias and a further weight of the words, for the classes that have no clip and so no help from the ridge.

@@ -12,8 +12,8 @@ from gen2balance.training.probe import Probe, TrainingClips, own_probability
 from gen2balance.training.ridge import Indices
 
 # Both were fitted to the gains that real clips gave on J-HMDB.
-OWN_GAIN = 1.1
-RIVALS_GAIN = 0.45
+OWN_GAIN = 1.5
+RIVALS_GAIN = 0.6
 PSEUDO_CLIPS = 0.5
 WORTHWHILE = 0.0004
 """The least that a clip must be expected to add to its class's accuracy, as a share."""
@@ -55,7 +55,14 @@ class Recognition:
         """Drawn toward the mean of all classes, so that a class of two lucky clips is not taken to be solved."""
         clips = np.array(self.clips)
         mean = np.array(self.error)[clips > 0].mean() if clips.any() else UNKNOWN_ERROR
-        return (clips * self.error + PSEUDO_CLIPS * mean) / (clips + PSEUDO_CLIPS)
+        return self._mistakes_in_doubt() * (clips * self.error + PSEUDO_CLIPS * mean) / (clips + PSEUDO_CLIPS)
+
+    def _mistakes_in_doubt(self) -> float:
+        """The share of the doubt that ends in a wrong answer. A model that is unsure but right has little to gain."""
+        tested = [label for label, clips in enumerate(self.clips) if clips]
+        wrong = sum(1 - self.right[label] / self.clips[label] for label in tested)
+        doubt = sum(self.error[label] for label in tested)
+        return min(1.0, wrong / doubt) if doubt else 1.0
 
     def accuracies(self) -> list[float | None]:
         """A fold's model lacks some of a class's clips, and all if they have one source. This allows for that."""
@@ -75,7 +82,9 @@ class Recognition:
         """
         learned = _learned(sizes, added)
         lost = [sum(share * learned[rival] for rival, share in own) for own in self.rivals]
-        return self.errors() * np.minimum(1, OWN_GAIN * learned) - RIVALS_GAIN * np.array(lost)
+        return self.errors() * np.minimum(1, OWN_GAIN * learned) - RIVALS_GAIN * self._mistakes_in_doubt() * np.array(
+            lost
+        )
 
 
 def _learned(size: Vectors, added: Vectors | int) -> Vectors:
