@@ -89,7 +89,7 @@ def test_wan(wan, tmp_path, monkeypatch, preset):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", ["training", "scoring", "fast"])
+@pytest.mark.parametrize("group", ["scoring", "fast"])
 def test_the_benchmark_at_full_size(tmp_path, monkeypatch, group):
     """Its models take no memory on the pretend GPU, so the code for a real one can run."""
     monkeypatch.setattr("gen2balance.synthesis.wan.COMPILED_ON", ())

@@ -179,9 +179,9 @@ def test_cancelling_pre_emption_a_submit_limit_and_passing_faults_all_end_in_the
             cancelled = next_held_job()
             space.run(f"scancel {cancelled}")
             pre_empted = next_held_job(cancelled)
-            wait_for(lambda: step("generate")["done"] == 2 and step("cache")["done"] == 1, 300)
+            wait_for(lambda: step("generate")["done"] == 3 and step("cache")["done"] == 1, 300)
             wait_for(lambda: admin("squeue -h -o %i").split() == [pre_empted])  # So that no other job is pre-empted.
-            assert step("generate") == {"done": 2, "running": 1, "failed": 0, "left": 0}
+            assert step("generate") == {"done": 3, "running": 1, "failed": 0, "left": 0}  # With the canary.
             assert step("train") == {"done": 0, "running": 0, "failed": 0, "left": 1}
             limit(-1)
             space.run("sbatch --partition urgent --exclusive --output /dev/null --job-name urgent --wrap true")

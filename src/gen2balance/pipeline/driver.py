@@ -7,6 +7,7 @@ its graph only when the store lacks something. Jobs on a cluster parse the Snake
 import atexit
 import gc
 import inspect
+import logging
 import os
 import shlex
 import shutil
@@ -77,6 +78,7 @@ class Driver:
         from gen2balance.pipeline import slurm_adapter
 
         gc.freeze()  # Otherwise the collector walks all of Snakemake's modules many times as a large plan grows.
+        logging.raiseExceptions = False  # On a full disk, each line of Snakemake's log would print a traceback.
         self.snakemake = Snakemake(workflow)
         self.snakemake.explain_local_failures()
         slurm_adapter.install(self.snakemake)
@@ -243,7 +245,8 @@ class Driver:
         running.enter_context(workspace.store.running(self.run, list(plan.cache_gigabytes)))
         atexit.register(running.close)
         make_room(workspace.store, plan.cache_gigabytes, workspace.settings.cache.disk_gb)
-        self._hand_out(plan, workspace)
+        with _stopping_on_error():
+            self._hand_out(plan, workspace)
 
     def _hand_out(self, plan: Plan, workspace: Workspace) -> None:
         here = gpus.visible() if self.snakemake.runs_jobs_here else []
@@ -274,6 +277,10 @@ class Driver:
             note(bullets("\ngen2balance: why jobs failed:", complaints[:SHOWN_FAULTS]))
         if failed:
             note(f"Each job's log is in {LOGS}/{self.run}.")
+        with _stopping_on_error():  # Such as a disk that is still full.
+            self._tidy(workspace, failed=failed)
+
+    def _tidy(self, workspace: Workspace, *, failed: bool) -> None:
         if failed and _under_dvc():  # The stage that rewrites the tables will not run.
             self._discard_listed_tables()
         links.publish(workspace)

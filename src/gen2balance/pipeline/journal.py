@@ -76,7 +76,10 @@ class Journal:
         names = files.names_in(folder, f"{job.kind}.{job.name}@" if job else "")
         found = []
         for name in names:
-            attempt = Attempt(**files.read_json(folder / name))
+            try:
+                attempt = Attempt(**files.read_json(folder / name))
+            except OSError:  # On NFS, a file that another node is replacing may be stale for a moment.
+                continue
             if attempt.state == "running" and time.time() - attempt.seen > LEASE_SECONDS:
                 attempt = replace(attempt, state="failed", error=KILLED)
             found.append(attempt)

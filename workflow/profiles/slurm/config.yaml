@@ -9,11 +9,12 @@ default-resources:
   runtime: 720                  # Minutes a job. Classes are cut into chunks that fit.
   mem_mb: 96000
 slurm-no-account: true
+# set-threads: {train: 12}      # CPUs a job. `exact` training asks for 20, and others for 4 or 8.
 jobs: 200                       # Jobs queued or running at once, with one GPU each.
 
 executor: slurm
 local-cores: 2
-retries: 5                      # A job that ran out of time resumes at the first missing clip.
+retries: 5                      # For faults that may pass. A job goes on from where it stopped.
 slurm-requeue: true
 latency-wait: 60
 slurm-status-command: ?slurm_status_command()
