@@ -202,9 +202,8 @@ class Lab:
             name: (data, times[name.split("/", 1)[1].rpartition("/")[0]][Path(name).stem])
             for name, data in self.clips().items()
         }
-        return clips | {
-            str(path.relative_to(self.store)): path.read_bytes() for path in self.store.glob("prompts/*/*/*.json")
-        }
+        pages = (path for path in self.store.glob("prompts/*/*/*.json") if not path.name.startswith("correction-"))
+        return clips | {str(path.relative_to(self.store)): path.read_bytes() for path in pages}
 
     def checkpoints(self):
         return {path.name: path.stat().st_mtime_ns for path in self.store.glob("checkpoints/models/*")}

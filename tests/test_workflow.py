@@ -117,11 +117,9 @@ def test_b_appends_and_a_new_recipe_or_profile_leaves_the_old_clips(lab):
     profile.write_text(profile.read_text().replace("the whole movement", "a raised hand"))
     space.run("snakemake clips")
     made, new = space.assert_kept(made, 3), space.made().keys() - made.keys()
-    assert all("/waving." in name or "/waving/correction-" in name for name in new)
-    assert any(b"a raised hand" in made[name] for name in new)
+    assert all("/waving." in name for name in new) and any(b"a raised hand" in made[name] for name in new)
     profile.unlink()
     assert not space.jobs("clips")
-    made = space.made()
 
     space.set({"generator.frames": 13})
     assert space.jobs("clips") == {"generate": 2, "clips": 1}
