@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import partial
 
@@ -200,6 +201,16 @@ def test_a_segment_has_the_frames_of_its_seconds(tmp_path, name, codec):
     assert name == "a.h264" or file.index.skip < 450, "it was decoded from the top"
     with pytest.raises(video.Unreadable, match="no frames from 30 s"):
         video.scan(f"{path}#t=30,31")
+
+
+def test_segments_of_one_recording_are_read_side_by_side_and_afresh_once_it_changes(tmp_path):
+    path = encode(tmp_path / "a.mp4", numbered(700), "libx264")
+    firsts = [690, 5, 400, 690, 251, 30, 600, 249] * 2
+    with ThreadPoolExecutor(4) as pool:
+        read = pool.map(lambda first: numbers(video.spread(f"{path}#t={first / 25},{(first + 10) / 25}", 10)), firsts)
+    assert list(read) == [list(range(first, first + 10)) for first in firsts]
+    encode(tmp_path / "b.mp4", numbered(400)[100:], "libx264").replace(path)
+    assert numbers(video.spread(f"{path}#t=4,4.04", 1)) == [200]
 
 
 def test_a_folder_of_frames_is_read_in_numerical_order(tmp_path):

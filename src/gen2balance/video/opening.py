@@ -2,9 +2,10 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ import av
 from gen2balance.errors import UserError
 
 T = TypeVar("T")
+FileState = tuple[str, int, int]
 
 MAX_BYTES = 50 * 10**9
 MAX_PIXELS = 8192 * 4320
@@ -22,6 +24,9 @@ READ_SECONDS = 300.0
 FORMATS = (
     "mov,matroska,avi,gif,mpeg,mpegts,mpegvideo,flv,asf,ogg,mxf,m4v,h264,hevc,yuv4mpegpipe,dv,dhav,rm,ivf,nut,wtv,mjpeg"
 )
+_IDLE: deque[tuple[FileState, Any]] = deque(maxlen=16)
+"""Recordings that were left open for their next segment, since opening a long MP4 reads the index of all its frames."""
+_IDLE_LOCK = threading.Lock()
 
 
 class Unreadable(UserError):
@@ -56,18 +61,40 @@ def check_size(path: Path | str, width: int, height: int) -> None:
         raise Unreadable(path, f"{width} x {height} is over the limit of 8192 x 4320 pixels")
 
 
-@contextmanager
-def opened(path: Path | str) -> Iterator[tuple[Any, Any]]:
-    """The container and its video stream."""
-    if os.stat(path).st_size > MAX_BYTES:
-        raise Unreadable(path, f"over the limit of {MAX_BYTES // 10**9} GB a file")
+def _open(path: Path | str) -> Any:
     options = {"format_whitelist": FORMATS}
-    with av.open(f"file:{os.path.abspath(path)}", container_options=options, metadata_errors="ignore") as container:
+    return av.open(f"file:{os.path.abspath(path)}", container_options=options, metadata_errors="ignore")
+
+
+def _take_idle(file: FileState) -> Any:
+    with _IDLE_LOCK:
+        for idle in _IDLE:
+            if idle[0] == file:
+                _IDLE.remove(idle)
+                return idle[1]
+    return None
+
+
+@contextmanager
+def opened(path: Path | str, *, will_seek: bool = False) -> Iterator[tuple[Any, Any]]:
+    """The container and its video stream. A caller that `will_seek` first may get one that has been read before."""
+    status = os.stat(path)
+    if status.st_size > MAX_BYTES:
+        raise Unreadable(path, f"over the limit of {MAX_BYTES // 10**9} GB a file")
+    file = (os.path.abspath(path), status.st_size, status.st_ctime_ns)
+    container = (_take_idle(file) if will_seek else None) or _open(path)
+    with ExitStack() as closing:
+        closing.enter_context(container)
         stream: Any = container.streams.best("video")
         if stream is None or stream.codec_context is None:
             raise Unreadable(path, "it has no video that FFmpeg can decode")
         if stream.disposition & av.stream.Disposition.attached_pic:
             raise Unreadable(path, "it has a cover picture, and no video")
         check_size(path, stream.width, stream.height)
-        stream.codec_context.thread_count = 1
+        if not stream.codec_context.is_open:
+            stream.codec_context.thread_count = 1
         yield container, stream
+        if will_seek and container.format.name.startswith("mov"):
+            closing.pop_all()
+            with _IDLE_LOCK:
+                _IDLE.append((file, container))

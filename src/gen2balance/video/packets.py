@@ -160,7 +160,7 @@ def segment(path: Path | str, span: Span) -> FrameIndex:
 
 
 def _segment_from(path: Path | str, span: Span, seconds: float) -> FrameIndex | None:
-    with opened(path) as (container, stream):
+    with opened(path, will_seek=seconds > 0) as (container, stream):
         tick = float(stream.time_base)
         origin = stream.start_time or 0
         seek = None

@@ -54,7 +54,7 @@ class VideoFile:
         stamps = self.index.stamps
         # An AVI file may end in a few packets that only say "the same picture again".
         allowed_missing = max(2, len(self) // 10)
-        with opened(self.path) as (container, stream):
+        with opened(self.path, will_seek=self.index.seek is not None) as (container, stream):
             if self.index.seek is not None:
                 container.seek(self.index.seek, stream=stream)
             frames = decoded(container, stream, allowed_missing, to_keyframe=self.index.to_keyframe)
