@@ -9,6 +9,8 @@ from support import EditedPackage
 
 from gen2balance.errors import UserError
 from gen2balance.files import parse_yaml
+from gen2balance.store import Store
+from gen2balance.training import checkpoint
 
 PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
 
@@ -120,3 +122,12 @@ def test_a_kind_of_job_is_one_file_and_one_line(lab, tmp_path):
     assert (space.store / "checkpoints/results/total.json").read_text() == "5"
     assert list(space.root.glob("logs/*/count/total.log"))
     assert "Nothing to be done" in space.run(f"{package.prefix} snakemake counts")
+
+
+def test_an_encoder_with_options(lab):
+    space = lab(B=0)
+    example(space, "tiles.py")
+    space.build("results/best.csv")
+    (head,) = space.experiments().experiment("best", "real").heads
+    assert checkpoint.read_record(Store(space.store).checkpoint(head.key))["encoders"][0]["shape"] == [6, 27]
+    assert list(space.table("best")) == ["real"] and float(space.table("best")["real"]["avg"]) > 60

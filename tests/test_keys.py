@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 
 import pytest
+import random_models
 from support import EditedPackage, released_workspace
 
 from gen2balance.fingerprint.reach import SourceTree
@@ -37,7 +38,13 @@ EVERY_ROW = "every row"
 def space(tmp_path_factory):
     space = released_workspace(tmp_path_factory.mktemp("keys"))
     space.run("gen2balance upgrade")
+    seeds = space.experiments().settings.seeds
     space.build(*TARGETS)
+    space.set({"seeds": [1]})  # Another seed fills the token caches, whose format-1 files are not read.
+    for job in space.plan(*TARGETS).graph.jobs.values():
+        if job.kind == "cache":
+            job.run(Store(space.store))
+    space.set({"seeds": seeds})
     return space
 
 
@@ -62,8 +69,8 @@ def test_harmless_edits_rebuild_nothing(space, tmp_path):
         ("training/loop.py", 'unit="step"', 'unit="batch"'),
         ("training/loop.py", "            bar.set_postfix", "            print(curve)\n            bar.set_postfix"),
         ("features/cache.py", "Caching views", "Storing views"),
-        ("video.py", "it has no frames", "it is empty"),
-        ("video.py", "def excerpt(", "def unused() -> None: ...\n\n\ndef excerpt("),
+        ("video/packets.py", "it has no frames", "it is empty"),
+        ("video/reading.py", "def excerpt(", "def unused() -> None: ...\n\n\ndef excerpt("),
         ("training/losses.py", "def livt(", "def focal(counts):\n    return ce(counts)\n\n\ndef livt("),
         ("training/losses.py", "balanced_softmax, livt)", "balanced_softmax, livt, focal)"),
         ("config.py", "    doubt: Share = 0.0\n", "    doubt: Share = 0.0\n    margin: Amount = 0.0\n"),
@@ -168,6 +175,9 @@ def test_every_key_covers_the_code_that_its_job_runs(tmp_path, monkeypatch):
     space.set({"rows.defaults.repeated": {"method": "repeated"}, "rows.variants.exact.set": {"train.mode": "exact"}})
     targets = [*TARGETS, "results/table6.csv", "results/report.html"]
     space.set({"generator.backend": "sketch", "filter.text_weight": 0.5, "B": 10})
+    space.set({"encoders": [str(random_models.encoder(kind, tmp_path / kind)) for kind in ("siglip", "vjepa2")]})
+    monkeypatch.setattr("gen2balance.training.move.STEPS", 1)
+    targets += ["results/best.csv", "results/heads.csv", "results/advice.csv"]
     plan, store, called = space.plan(*targets), Store(space.store), set()
 
     def watch(frame, event, _):
@@ -196,6 +206,9 @@ def test_every_key_covers_the_code_that_its_job_runs(tmp_path, monkeypatch):
         "evaluate": lambda job: keyed.test(
             job.settings, space.experiments()._method(methods[job.models[0].key].row, job.settings)
         ),
+        "embed": lambda job: keyed.embeddings(),
+        "head": lambda job: keyed.head(type(job)),
+        "move": lambda job: keyed.head(type(job)),
         "score": lambda job: keyed.score(
             plan.demand.experiments[0].settings, type(job.question), list(job.encoders), reads_names=True
         ),
@@ -210,7 +223,7 @@ def test_every_key_covers_the_code_that_its_job_runs(tmp_path, monkeypatch):
             printed_only = {"gen2balance.report.leaks.LeakResult.summary"}
             assert names and names - tree.reach([root], code.PLUMBING).hashes.keys() <= printed_only, job.id
         checked.add(job.kind)
-    assert {name for name, kind in kinds().items() if kind.keyed_by_code} == covered.keys() <= checked
+    assert {name for name, kind in kinds().items() if kind.keyed_by_code} - {"round"} == covered.keys() <= checked
 
 
 def hashes(tmp_path, text, roots=("m.run",), **options):

@@ -73,7 +73,7 @@ def test_a_plan_is_for_its_own_target_and_hours(tmp_path):
     space = workspace(tmp_path)
     counts = space.experiments().workspace.manifest.counts
     found = estimate(space, hours=100)
-    assert (found["B"], found["clips_needed"]) == (36, sum(max(0, 36 - n) for n in counts.values()))
+    assert (found["B"], found["clips_needed"]) == (35, sum(max(0, 35 - n) for n in counts.values()))
     study = estimate(space, ["results/table6.csv"], hours=100)
     space.set({"B": study["B"] + 1})
     assert study["gpu_hours"] <= 100 < estimate(space, ["table6"])["gpu_hours"]

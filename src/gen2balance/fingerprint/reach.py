@@ -62,6 +62,17 @@ class SourceTree:
                 return module, parts[length:]
         return None
 
+    def _inherits_from_library(self, module: Module, owner: str) -> bool:
+        """Directly, or through other classes of ours. The library may then call any of its methods."""
+        for base in module.bases(owner):
+            located = self._locate(base)
+            if located is None:
+                return True
+            home, rest = located
+            if rest[:1] and rest[0] in home.members and self._inherits_from_library(home, rest[0]):
+                return True
+        return False
+
     def reach(
         self,
         roots: Iterable[str],
@@ -110,7 +121,7 @@ class SourceTree:
                 entered = len(found.hashes)
                 for full_name, module in list(classes.items()):
                     owner = full_name.rpartition(".")[2]
-                    library = any(self._locate(base) is None for base in module.bases(owner))
+                    library = self._inherits_from_library(module, owner)
                     for member in module.used_members(owner, found.attributes, inherits_from_library=library):
                         enter(module, f"{owner}.{member}")
         return found
