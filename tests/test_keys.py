@@ -94,7 +94,7 @@ def test_harmless_edits_rebuild_nothing(space, tmp_path):
             "planning/clipsets.py",
             "views_for(len(own), cache)",
             "cache.min_views",
-            TRAINED | SCORED | {"cache"},
+            TRAINED | SCORED,
             EVERY_ROW,
         ),
         ("names.py", '(?=[A-Z])", " "', '(?=[A-Z])", ""', TRAINED | {"score"}, ["li"]),
