@@ -1,6 +1,7 @@
 """`gen2balance predict`."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +13,7 @@ from gen2balance.errors import UserError, note
 from gen2balance.evaluation.model import Model
 from gen2balance.pipeline.models import load
 from gen2balance.report.formats import as_csv
+from gen2balance.workspace.folder import Workspace
 
 Line = dict[str, Any]
 UNSURE = "does not know; at a guess "
@@ -61,6 +63,8 @@ def run(
         raise UserError("--top must be at least 1." if videos else f"There are no videos in {paths[0]}.")
     if window is not None and not timeline:
         raise UserError("--window is for --timeline.")
+    if (model / "metrics.json").is_file() and Workspace.around(model).settings.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     hardware.one_thread_each()
     loaded = load(model)
     lines, failed = _timelines(loaded, videos, window, form) if timeline else _labels(loaded, videos, top, form)
