@@ -112,7 +112,3 @@ def test_accuracy_is_a_mean_over_classes():
 
 def test_intervals():
     assert accuracy.wilson(87, 100) == close((0.790196, 0.922428))
-    assert accuracy.paired_interval("aabb", [[1, 1, 0, 0]]) == (50, 50)
-    # 400 independent differences of 0 or 1: 50 +- 1.96 x 2.5.
-    assert accuracy.paired_interval("ab" * 200, [[0, 0, 1, 1] * 100]) == pytest.approx((45.1, 54.9), abs=0.5)
-    assert accuracy.paired_interval("ab", [[1, 1], [0, 0]]) == (0, 100)

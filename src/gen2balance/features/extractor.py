@@ -49,7 +49,7 @@ class FeatureExtractor:
 
     def _open(self, path: str) -> tuple[video.VideoFile, frames.Indices]:
         file = video.scan(path)
-        return file, frames.timeline(file.times, self.settings.video)
+        return file, frames.timeline(file.times, self.settings.video, self.config.frames)
 
     def _windows(self, file: video.VideoFile, wanted: Sequence[frames.Indices]) -> Iterator[Tensor]:
         """Decodes the clip once for all its views."""

@@ -1,6 +1,5 @@
 """Makes the missing clips of one class, each once, whoever else is working on it."""
 
-import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,7 @@ from tqdm import tqdm
 from gen2balance import video
 from gen2balance.clipdir import ClipDir, id_of
 from gen2balance.errors import PassingError, UserError, bullets, note
-from gen2balance.files import file_hash, names_in
+from gen2balance.files import names_in
 from gen2balance.names import seed_of
 from gen2balance.store import Store, free_space
 from gen2balance.synthesis import guard, weights
@@ -130,20 +129,3 @@ def _good_clip(clip_dir: ClipDir, clip: str, renderer: Renderer, prompt: str, se
             note(f"{clip_dir}/{clip} came out {reason} with seed {used}.")
             clip_dir.store.put_json(rejected / f"{attempt}.json", {"seed": used, "reason": reason})
     raise guard.BadClip(reason)
-
-
-def take_from_pool(clip_dir: ClipDir, name: str, sources: Mapping[str, str]) -> None:
-    """Copies pool videos, whose ids are the start of their hashes. A link would let an edit reach the store."""
-    for clip, lease in _claimed(clip_dir, list(sources)):
-        with clip_dir.store.scratch() as file:
-            try:
-                shutil.copyfile(sources[clip], file)
-                if not file_hash(file).startswith(clip):
-                    raise UserError(f"{sources[clip]} changed during the run. Run again.")
-                clip_dir.add(
-                    clip,
-                    file,
-                    {"class": name, "settings": {"backend": "pool"}, "source": sources[clip].rpartition("/")[2]},
-                )
-            finally:
-                lease.release()

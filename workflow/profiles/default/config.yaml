@@ -8,3 +8,5 @@ scheduler: greedy
 drop-metadata: true
 resources:
   writer: 1
+shared-fs-usage:        # All but source-cache, which needs a home folder that can be written.
+  [input-output, persistence, software-deployment, software-deployment-cache, sources, storage-local-copies]
