@@ -33,7 +33,10 @@ def against_peer(args):
                 found[f"{name}, {row}, % answered"].append(100 * sure.mean())
                 found[f"{name}, {row}, % of those right"].append(100 * right[sure].mean())
         for name, wordings in texts.items():
-            found[f"{name}, zero-shot"].append(data.accuracy(data.fit(wordings, []), test))
+            answers = data.probabilities(data.fit(wordings, []), test)
+            error = calibration_error(answers.max(1), answers.argmax(1) == data.labels[test])
+            found[f"{name}, zero-shot"].append(peer.accuracy(answers, data.labels[test]))
+            found[f"{name}, zero-shot, calibration error x 100"].append(100 * error)
     return {name: summary(values) for name, values in sorted(found.items())}
 
 

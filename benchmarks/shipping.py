@@ -49,7 +49,7 @@ def table(data, folder):
         "a new seed": "sed -i 's/^seeds: .0./seeds: [1]/' params.yaml && snakemake",
         "a new B": "sed -i 's/^B: 24/B: 16/' params.yaml && snakemake",
         "a new B, under DVC": "dvc exp run -S B=20",
-        "a budget": "sed -i 's/^  budget: null/  budget: 60/' params.yaml && snakemake",
+        "a budget, under DVC": "dvc exp run -S fill.budget=60",
     }
     found |= {name: timed(command, folder / "w") for name, command in commands.items()}
     return found | {"table": (folder / "best.md").read_text()}

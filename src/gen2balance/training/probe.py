@@ -21,6 +21,8 @@ PENALTIES = (0.5, 0.15, 2.0)
 GENERATED_WORTH = (0.3, 0.04, 0.8)
 """As a share of a real clip's. The first of each choice is taken where there are no folds."""
 RIDGE_WEIGHT = 10.0
+SHARPNESS = 1.35
+"""With no folds and no other term, the words need this much more weight to be calibrated on public data."""
 ENOUGH_HELD_OUT = 3000
 """More clips than this would not change a choice."""
 HARD_ERROR = 0.2
@@ -75,7 +77,7 @@ class _Choice:
 
 
 def zero_shot(layout: Layout, wordings: Sequence[Wording], classes: int) -> Probe:
-    weight = _text_weight(layout, wordings, [wording.weight for wording in wordings], classes)
+    weight = _text_weight(layout, wordings, [SHARPNESS * wording.weight for wording in wordings], classes)
     return Probe(Linear(weight, np.zeros(classes, np.float32)))
 
 
