@@ -27,6 +27,8 @@ FORMATS = (
 _IDLE: deque[tuple[FileState, Any]] = deque(maxlen=16)
 """Recordings that were left open for their next segment, since opening a long MP4 reads the index of all its frames."""
 _IDLE_LOCK = threading.Lock()
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+"""PyAV 18 refuses a file whose tags are not UTF-8, unless it is told. PyAV 19 has no such option."""
 
 
 class Unreadable(UserError):
@@ -63,7 +65,7 @@ def check_size(path: Path | str, width: int, height: int) -> None:
 
 def _open(path: Path | str) -> Any:
     options = {"format_whitelist": FORMATS}
-    return av.open(f"file:{os.path.abspath(path)}", container_options=options, metadata_errors="ignore")
+    return av.open(f"file:{os.path.abspath(path)}", container_options=options, **_ANY_TAGS)
 
 
 def _take_idle(file: FileState) -> Any:
