@@ -61,6 +61,7 @@ def test_a_benchmark_is_planned_with_no_videos(tmp_path, preset, target, clips, 
     )
     fast = plan["presets"]["fast"]
     assert plan["cache_gb"] < 100 and fast["gpu_hours"] - fast["loading_hours"] < hours / 30
+    assert list(plan["presets"]) == ["paper", "fast", "turbo"] and plan["presets"]["turbo"]["gpu_hours"] < hours / 130
     assert plan["gemini_dollars"] > 0
     hours = plan["gpu_hours"]
     within = space.json(f"gen2balance plan --hours {hours + 0.1} --json")

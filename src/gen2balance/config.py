@@ -15,6 +15,8 @@ MAX_B = 100_000
 CLOCK = 30
 """Frames a second that `video.stride` counts in, when sampling by time."""
 WAN = "Wan-AI/Wan2.1-T2V-14B-Diffusers"
+FASTWAN = "FastVideo/FastWan2.1-T2V-1.3B-Diffusers"
+TINY_DECODER = "lightx2v/Autoencoders/taew2_1.safetensors"
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Whole = Annotated[int, Field(ge=0)]
@@ -37,7 +39,7 @@ def _axis_values(typed: Any) -> Any:
 
 
 AxisValues = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], BeforeValidator(_axis_values)]
-Preset = Literal["paper", "fast", "24gb"]
+Preset = Literal["paper", "fast", "turbo", "24gb"]
 
 
 class Dataset(Section):
@@ -80,7 +82,9 @@ class Generator(Section):
     backend: Choice = doc("diffusers", "diffusers, stills, pool, sketch, or your own as FILE.py:NAME.")
     options: dict[str, Any] = doc({}, "Keyword arguments for your own generator.")
     model: str = doc(WAN, "A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.")
-    preset: Preset = doc("paper", "paper or fast.")
+    preset: Preset = doc("paper", "paper, fast, or turbo, which is cheapest and runs turbo_model.")
+    turbo_model: str = doc(FASTWAN, "The turbo preset's hub id or folder. Every other preset runs `model`.")
+    tiny_decoder: str = doc(TINY_DECODER, "Decodes turbo's clips if it agrees with the model's own decoder; or none.")
     offload: Literal["none", "blocks"] = doc("none", "blocks streams the model from main memory, for a small GPU.")
     pool: str | None = doc(None, "A folder of class folders or a list file, for the pool backend.")
     publish_pool: bool = doc(False, "Whether the pool's videos are versioned and pushed, like generated clips.")
@@ -198,7 +202,7 @@ class Filter(Section):
 class Studies(Section):
     classes: Count | list[str] = doc(10, "Classes of table6, writers and presets: their names, or how many.")
     scaling: list[Fill] = doc([0, 50, 100, 200, 330, 500, 750, 990], "Values of B in the scaling table.")
-    presets: list[Preset] = doc(["paper", "fast"], "Rows of the presets table.")
+    presets: list[Preset] = doc(["paper", "fast", "turbo"], "Rows of the presets table.")
     stills_model: str = doc("Qwen/Qwen-Image", "The text-to-image model of table4.")
     held_back: Count = doc(5, "Generated clips a class that the forgetting table tests on.")
     writers: dict[Name, dict[str, Any]] = doc(

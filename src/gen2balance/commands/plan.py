@@ -19,8 +19,8 @@ from gen2balance.planning.results import Results
 from gen2balance.planning.selection import missing_clips
 from gen2balance.planning.targets import ADVICE, STEPS, is_target, result_in, table_file
 from gen2balance.report.specs import FROZEN
-from gen2balance.synthesis.generators import BACKENDS
-from gen2balance.synthesis.recipe import OFFERED
+from gen2balance.synthesis.generators import has_presets
+from gen2balance.synthesis.recipe import OFFERED, TURBO_OFFER
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.links import open_workspace
 
@@ -57,6 +57,7 @@ class Estimate:
         if self.presets:
             lines += ["", f"{'The whole budget' if self.budget else 'Filling every class to B'}, by generator.preset:"]
             lines += [f"  {name:<6} {bill}" for name, bill in self.presets.items()]
+            lines.append(TURBO_OFFER)
         return "\n".join(lines + (["", self.advice] if self.advice else []))
 
 
@@ -87,13 +88,13 @@ def _cache_gb(workspace: Workspace) -> float:
 
 def _preset_bills(experiments: Experiments) -> dict[str, Bill]:
     settings = experiments.settings
-    backend = BACKENDS.get(settings.generator.backend)
-    if not backend or not backend.has_presets:
+    if not has_presets(settings.generator):
         return {}
+    order = OFFERED if settings.dataset.benchmark == "none" else OFFERED[::-1]  # A benchmark's own is the paper's.
     prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
     fills = {
         preset: experiments.selector.fill(settings.changed({"generator.preset": preset}), at_most=True)
-        for preset in OFFERED
+        for preset in order
     }
     return {preset: prices.bill(missing_clips(selections.values())) for preset, selections in fills.items()}
 

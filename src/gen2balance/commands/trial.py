@@ -4,13 +4,15 @@ import difflib
 import subprocess
 import sys
 
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, note
 from gen2balance.jobs.trial import WriteTrial
 from gen2balance.names import identity
 from gen2balance.pipeline.gpus import machine_for
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.results import Results
 from gen2balance.report.trial import Trial
+from gen2balance.synthesis.generators import has_presets
+from gen2balance.synthesis.recipe import TURBO_OFFER
 from gen2balance.workspace.links import open_workspace
 from gen2balance.workspace.renames import folder_of
 
@@ -26,6 +28,9 @@ def run(name: str, count: int, profile: str | None) -> int:
         raise UserError(f"The data set has no class `{name}`. {advice}")
     if not 1 <= count <= MOST:
         raise UserError(f"A trial is of 1 to {MOST} clips.")
+    generator = workspace.settings.generator
+    if has_presets(generator) and workspace.settings.dataset.benchmark == "none":
+        note(f"Trying the {generator.preset} preset. {TURBO_OFFER}")
     folder = folder_of(workspace, classes[identity(name)])
     page = WriteTrial.output.format(folder=folder, clips=count)
     options = ["--profile", profile or f"workflow/profiles/{workspace.settings.executor}", "--quiet", "rules"]

@@ -15,8 +15,8 @@ from gen2balance import hardware
 from gen2balance.errors import first_line
 from gen2balance.pipeline import gpus
 
-TOTAL_SECONDS = 460
-GROUPS = {"training": 130, "scoring": 40, "paper": 200, "fast": 150, "offload": 150, "loading": 40}
+TOTAL_SECONDS = 520
+GROUPS = {"training": 130, "scoring": 40, "turbo": 100, "paper": 200, "fast": 150, "offload": 150, "loading": 40}
 """The most seconds that each may take, if as many are left. They name functions of `trials`."""
 LIBRARIES = ("gen2balance", "torch", "diffusers", "transformers")
 

@@ -18,6 +18,8 @@ TRANSFORMER_SHARE = 0.72
 """Of Wan 14B's weights. The text encoder, which is the rest, leaves the GPU before the transformer comes."""
 ACTIVATIONS_GB = 12.0
 """Allowed for rendering and decoding a clip, beside the weights."""
+TURBO_GPU_GB = 11.0
+"""Its text encoder without the table of tokens, which is the most that it holds at once."""
 LARGE_MODEL_GB = 1.0
 FILES_PER_CLIP = 2
 OTHER_FILES = 10_000
@@ -32,6 +34,7 @@ class Needs:
     weights_gb: float = 0.0
     """The generator's, in bf16, if it has clips to make."""
     offloads: bool = False
+    is_turbo: bool = False
     root: str | None = None
     """The workspace. None outside one."""
     store: str = ""
@@ -55,6 +58,8 @@ class Needs:
         """A projection."""
         if not self.needs_gpu:
             return 0.0
+        if self.is_turbo:
+            return TURBO_GPU_GB
         return ACTIVATIONS_GB + (0.0 if self.offloads else TRANSFORMER_SHARE * self.weights_gb)
 
 
@@ -69,7 +74,7 @@ def _models(workspace: Workspace, settings: Settings, *, generates: bool) -> lis
     recipe = recipe_of(settings.generator)
     models: list[str | None] = [settings.backbone.model]
     if generates and recipe.model:
-        models += [recipe.model, recipe.lora]
+        models += recipe.files
     if generates and writer_info(settings.prompts, workspace.own_writer(settings)).runs_model:
         models.append(settings.prompts.model)
     return [model for model in models if model]
@@ -94,6 +99,7 @@ def needs_of(workspace: Workspace, plan: Plan | None) -> Needs:
         compiles=settings.train.compile,
         weights_gb=weights_gb,
         offloads=recipe.offload == "blocks",
+        is_turbo=recipe.is_turbo,
         root=str(workspace.root),
         store=str(workspace.store.root),
         disk_gb=disk_gb,

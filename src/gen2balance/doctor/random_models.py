@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import string
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from gen2balance import video
+from gen2balance.synthesis import rules, tiny_decoder
 
 WAN_14B: dict[str, Any] = {
     "heads": 40,
@@ -20,6 +22,7 @@ WAN_14B: dict[str, Any] = {
     "text_layers": 24,
     "vae_width": 96,
 }
+WAN_1_3B = WAN_14B | {"heads": 12, "hidden": 8960, "layers": 30}
 
 
 def write_clip(path: Path, frames: int, height: int, width: int, fps: int) -> str:
@@ -87,16 +90,45 @@ def wan(
     return WanPipeline(tokenizer=tokenizer(), scheduler=scheduler, **parts)
 
 
-def wan_14b(device: torch.device, blocks_on: torch.device) -> Any:
-    """At full size in bf16. Its blocks are copies of one, since drawing 20 billion weights would take minutes."""
+def full_wan(shape: dict[str, Any], device: torch.device, blocks_on: torch.device) -> Any:
+    """In bf16. Its blocks are copies of one, since drawing 20 billion weights would take minutes."""
     with device:
-        pipeline = wan(**WAN_14B | {"layers": 1, "text_layers": 1}, dtype=torch.bfloat16)
+        pipeline = wan(**shape | {"layers": 1, "text_layers": 1}, dtype=torch.bfloat16)
     blocks = pipeline.transformer.to(blocks_on).blocks
-    blocks.extend([copy.deepcopy(blocks[0]) for _ in range(WAN_14B["layers"] - 1)])
+    blocks.extend([copy.deepcopy(blocks[0]) for _ in range(shape["layers"] - 1)])
     pipeline.transformer.register_to_config(num_layers=len(blocks))
     text_blocks = pipeline.text_encoder.encoder.block
-    text_blocks.extend([copy.deepcopy(text_blocks[0]) for _ in range(WAN_14B["text_layers"] - 1)])
+    text_blocks.extend([copy.deepcopy(text_blocks[0]) for _ in range(shape["text_layers"] - 1)])
     return pipeline
+
+
+def save_as_fastwan(pipeline: Any, folder: Path) -> Path:
+    """As FastVideo publishes it: under a class that diffusers lacks, with a gate in each block for sparse attention."""
+    from safetensors.torch import load_file, save_file
+
+    pipeline.save_pretrained(folder)
+    index = folder / "model_index.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"_class_name": rules.FASTWAN_PIPELINE}))
+    file = folder / "transformer" / "diffusion_pytorch_model.safetensors"
+    weights = load_file(file, backend="pread")
+    queries = {key: value for key, value in weights.items() if ".attn1.to_q." in key}
+    gates = {key.replace("attn1.to_q", "to_gate_compress"): torch.randn_like(value) for key, value in queries.items()}
+    save_file(weights | gates, file)
+    return folder
+
+
+def taehv(file: Path, widths: tuple[int, int, int, int] = tiny_decoder.WIDTHS) -> Path:
+    """A tiny decoder in fp16, as `taew2_1` is published. One tensor stands for that file's encoder."""
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    shapes = tiny_decoder.shapes(widths) | {"encoder.0.bias": (64,)}
+    weights = {
+        key: torch.randn(shape, device="cpu") / math.prod(shape[1:] or [100]) ** 0.5 for key, shape in shapes.items()
+    }
+    weights[f"decoder.{tiny_decoder.OUTPUT}.bias"] += 0.5
+    save_file({key: value.half() for key, value in weights.items()}, file)
+    return file
 
 
 def lora(transformer: Any, file: Path, rank: int = 4) -> dict[str, torch.Tensor]:

@@ -26,6 +26,8 @@ from gen2balance.features.vit import Top, Trunk
 from gen2balance.store import Store
 from gen2balance.synthesis.loading import DTYPES, load, prepare
 from gen2balance.synthesis.recipe import PRESETS, Recipe
+from gen2balance.synthesis.tiny_decoder import TinyDecoder
+from gen2balance.synthesis.turbo import Turbo
 from gen2balance.synthesis.wan import Wan
 from gen2balance.training import loop
 from gen2balance.training.methods import scheduled
@@ -108,13 +110,19 @@ def scoring(folder: Path, device: torch.device) -> Trials:
     yield "score: class name", timed(lambda: encoder.embed_texts([PROMPT])), "the first name"
 
 
+def _set_up(renderer: Wan) -> str:
+    return f"text, any LoRA, {renderer.kernel} attention, {'compiled' if renderer.is_compiled else 'not compiled'}"
+
+
 def _generate(name: str, recipe: Recipe, folder: Path, device: torch.device) -> Trials:
     is_full = device.type == "cuda"
     if is_full and recipe.offload == "none" and torch.cuda.mem_get_info(device)[1] < RESIDENT_GB * 1e9:
         yield name, 0.0, "not run, since this GPU needs generator.offload"
         return
     if is_full:
-        pipeline = random_models.wan_14b(device, blocks_on=device if recipe.offload == "none" else torch.device("cpu"))
+        pipeline = random_models.full_wan(
+            random_models.WAN_14B, device, device if recipe.offload == "none" else torch.device("cpu")
+        )
     else:
         pipeline = random_models.wan()
         recipe = replace(recipe, width=32, height=32, frames=5)
@@ -124,8 +132,7 @@ def _generate(name: str, recipe: Recipe, folder: Path, device: torch.device) -> 
     steps = min(recipe.steps, 4 if lora else 2)
     renderer = Wan(pipeline, replace(recipe, steps=steps), 16, device)
     seconds = timed(lambda: renderer.prepared([PROMPT], lora))
-    compiled = "compiled" if renderer.is_compiled else "not compiled"
-    yield f"{name}: set-up", seconds, f"text, any LoRA, {renderer.kernel} attention, {compiled}"
+    yield f"{name}: set-up", seconds, _set_up(renderer)
     decode = pipeline.vae.decode
     decoding = []
 
@@ -150,6 +157,30 @@ def paper(folder: Path, device: torch.device) -> Trials:
 
 def fast(folder: Path, device: torch.device) -> Trials:
     return _generate("fast", PRESETS["fast"], folder, device)
+
+
+def turbo(folder: Path, device: torch.device) -> Trials:
+    recipe = PRESETS["turbo"]
+    if device.type == "cuda":
+        pipeline = random_models.full_wan(random_models.WAN_1_3B, device, torch.device("cpu"))
+    else:
+        pipeline = random_models.wan()
+        recipe = replace(recipe, width=32, height=32, frames=5)
+    renderer = Turbo(pipeline, recipe, 16, device)
+    seconds = timed(lambda: renderer.prepared([PROMPT], None))
+    yield "turbo: set-up", seconds, _set_up(renderer)
+    requests = [(PROMPT, seed) for seed in range(renderer.batch_size)]
+
+    def batch() -> None:
+        renderer.start(requests)
+        for request in requests:
+            renderer.render(*request)
+
+    tiny = TinyDecoder(random_models.taehv(folder / "taew2_1.safetensors"), device)
+    for name, decoder in (("tiny", tiny), ("stock", None)):
+        renderer.tiny_decoder = decoder
+        batch()  # Warms up.
+        yield f"turbo: clip, {name} decoder", timed(batch) / len(requests), f"in a batch of {len(requests)}"
 
 
 def offload(folder: Path, device: torch.device) -> Trials:

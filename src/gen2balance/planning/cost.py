@@ -86,7 +86,7 @@ class Prices:
             log = str(source.prompt_log)  # Collections may share a log, which is written once.
             dollars[log] = max(_writing_price(source, ids), dollars.get(log, 0))
         recipes = {source.collection.recipe for source in missing}
-        models = {model for recipe in recipes for model in (recipe.model, recipe.lora) if model in DOWNLOAD_GB}
+        models = {model for recipe in recipes for model in recipe.files if model in DOWNLOAD_GB}
         return Bill(
             clips_missing=sum(map(len, missing.values())),
             gpu_hours=round(seconds / 3600, 4),
@@ -94,7 +94,7 @@ class Prices:
             speed="; ".join(sorted({self.speed(source.collection).source for source in missing})),
             gemini_dollars=round(sum(dollars.values()), 2),
             clips_gb=round(pixels * BYTES_PER_PIXEL / 1e9, 3),
-            download_gb=sum(DOWNLOAD_GB[model] for model in models if model and not hub.is_pinned(model, self.store)),
+            download_gb=sum(DOWNLOAD_GB[model] for model in models if not hub.is_pinned(model, self.store)),
         )
 
 

@@ -61,7 +61,7 @@ class Generation:
 
         def needs(source: ClassClips) -> list[JobId]:
             recipe = source.collection.recipe
-            models = graph.fetch(recipe.model, recipe.lora) if not source.collection.own_generator else []
+            models = graph.fetch(*recipe.files) if not source.collection.own_generator else []
             writer = writing.get((source.collection.prompt_set, source.prompt_log.name))
             return [*models, writer] if writer else models
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
 from diffusers.models.attention_dispatch import attention_backend, dispatch_attention_fn
+from diffusers.pipelines.wan.pipeline_wan import prompt_clean
 
 T = TypeVar("T")
 
@@ -36,6 +37,11 @@ def cast_as_loaded(model: Any, dtype: torch.dtype) -> None:
     for name, parameter in model.named_parameters():
         if not set(name.split(".")) & set(model._keep_in_fp32_modules):
             parameter.data = parameter.data.to(dtype)
+
+
+def clean_prompt(prompt: str) -> str:
+    """As WanPipeline does before it tokenises."""
+    return prompt_clean(prompt)
 
 
 def with_diffusers_keys(by_wan_key: dict[str, T]) -> dict[str, T]:

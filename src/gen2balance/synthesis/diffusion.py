@@ -52,7 +52,10 @@ class Diffusion:
     def render(self, prompt: str, seed: int) -> Frames:
         noise = torch.Generator("cpu").manual_seed(seed)  # A CUDA generator gives other noise for the same seed.
         output = self.pipeline(**self.options | self.text(prompt), generator=noise, output_type="pt")
-        frames = output.images if self.recipe.backend == "stills" else output.frames[0]
+        return self._checked(output.images if self.recipe.backend == "stills" else output.frames[0])
+
+    def _checked(self, frames: torch.Tensor) -> Frames:
+        """From (T, 3, H, W) in [0, 1] to bytes."""
         if frames.shape != (self.recipe.frames, 3, self.recipe.height, self.recipe.width):
             raise UserError(
                 f"{type(self.pipeline).__name__} gave frames shaped {tuple(frames.shape)}, not the size asked for."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from gen2balance import hub
 from gen2balance.config import Generator, Prompts
@@ -12,7 +12,15 @@ from gen2balance.names import digest, tag
 from gen2balance.plugins import Plugin
 from gen2balance.store import Store
 from gen2balance.synthesis import rules
-from gen2balance.synthesis.recipe import LOADING_SECONDS, PRESETS, Recipe, projected_seconds, prompt_set
+from gen2balance.synthesis.recipe import (
+    LOADING_SECONDS,
+    PRESETS,
+    TURBO_LOADING_SECONDS,
+    Recipe,
+    projected_seconds,
+    projected_turbo_seconds,
+    prompt_set,
+)
 
 if TYPE_CHECKING:
     from gen2balance.video import Frames
@@ -30,6 +38,18 @@ class Renderer(Protocol):
     hardware: str
 
     def render(self, prompt: str, seed: int) -> Frames: ...
+
+
+@runtime_checkable
+class BatchRenderer(Protocol):
+    """A renderer that does part of the work for several clips at once."""
+
+    batch_size: int
+    details: dict[str, Any]
+    """What it uses of the things that it may drop, for each clip's record."""
+
+    def start(self, requests: Sequence[tuple[str, int]]) -> None:
+        """Gives it the prompts and seeds that `render` will be called with next."""
 
 
 def _model_revision(recipe: Recipe, store: Store) -> str | None:
@@ -65,7 +85,11 @@ def _given(generator: Generator, keys: set[str]) -> dict[str, Any]:
 
 
 def _video_recipe(generator: Generator) -> Recipe:
-    return replace(PRESETS[generator.preset], model=generator.model, **_given(generator, _SIZE | _SAMPLING))
+    recipe = replace(PRESETS[generator.preset], **_given(generator, _SIZE | _SAMPLING))
+    if not recipe.is_turbo:
+        return replace(recipe, model=generator.model)
+    tiny_decoder = None if generator.tiny_decoder.lower() == "none" else generator.tiny_decoder
+    return replace(recipe, model=generator.turbo_model, tiny_decoder=tiny_decoder)
 
 
 def _stills_recipe(generator: Generator) -> Recipe:
@@ -95,6 +119,9 @@ def _prepare_pipeline(recipe: Recipe, store: Store) -> None:
 
 
 def _check_pipeline(recipe: Recipe) -> None:
+    rules.check_sampling(recipe)
+    if recipe.tiny_decoder and hub.is_local(recipe.tiny_decoder):
+        hub.locate(recipe.tiny_decoder)
     if hub.is_local(recipe.model):
         rules.check(hub.locate(recipe.model), recipe)
 
@@ -115,6 +142,12 @@ _DIFFUSERS = Backend(
     loading_seconds=LOADING_SECONDS,
     prepare=_prepare_pipeline,
 )
+_TURBO = replace(
+    _DIFFUSERS,
+    seconds=projected_turbo_seconds,
+    seconds_source="projected from published H100 and H200 times",
+    loading_seconds=TURBO_LOADING_SECONDS,
+)
 BACKENDS = {
     "diffusers": _DIFFUSERS,
     "stills": replace(_DIFFUSERS, recipe=_stills_recipe, has_presets=False),
@@ -124,7 +157,7 @@ BACKENDS = {
 
 def backend_of(generator: Generator, own: Plugin | None = None) -> Backend:
     if own is None:
-        return BACKENDS[generator.backend]
+        return _TURBO if recipe_of(generator).is_turbo else BACKENDS[generator.backend]
 
     def open_own(recipe: Recipe, name: str, prompts: Sequence[str], store: Store) -> Renderer:
         from gen2balance.synthesis.own import OwnRenderer
@@ -134,6 +167,10 @@ def backend_of(generator: Generator, own: Plugin | None = None) -> Backend:
     seconds = own.declared("seconds_per_clip", 0)
     source = f"as {own} states" if seconds else "unknown until a clip is made"
     return Backend(_own_recipe, open_own, lambda recipe: seconds, source, revision=lambda *_: own.revision("render"))
+
+
+def has_presets(generator: Generator) -> bool:
+    return generator.backend in BACKENDS and BACKENDS[generator.backend].has_presets
 
 
 def recipe_of(generator: Generator) -> Recipe:
@@ -147,7 +184,7 @@ def collection(dataset: str, prompts: Prompts, generator: Generator) -> str:
     label = [tag(generator.label)] if generator.label else []
     if generator.backend == POOL:
         return ".".join([tag(dataset), POOL, *label])
-    if generator.backend in BACKENDS and BACKENDS[generator.backend].has_presets:
+    if has_presets(generator):
         kind: str = generator.preset
     else:
         kind = tag(generator.backend.rpartition(":")[2])

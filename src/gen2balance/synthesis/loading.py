@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 
 from gen2balance import hardware, hub
-from gen2balance.errors import first_line, note
+from gen2balance.errors import UserError, first_line, note
 from gen2balance.files import read_json
 from gen2balance.names import digest
 from gen2balance.store import Store, free_space
@@ -20,20 +20,41 @@ from gen2balance.synthesis.recipe import Recipe
 DTYPES = {"cuda": torch.bfloat16, "cpu": torch.float32}
 ROOM_FOR_COPY = 2
 """A copy is made only if the disk has this many times its size free, so that it leaves room for the clips."""
+SPARSE_GATE = ".to_gate_compress."
+"""In the keys of FastWan's weights for its sparse attention kernel. Dense attention has no use for them."""
+
+
+def _read_fastwan_transformer(folder: Path, dtype: torch.dtype) -> Any:
+    """diffusers only warns of a key that it lacks or does not know, and some of FastVideo's files have such keys."""
+    from diffusers import WanTransformer3DModel
+
+    transformer, found = WanTransformer3DModel.from_pretrained(
+        folder, dtype=dtype, disable_mmap=True, output_loading_info=True
+    )
+    unknown = [key for key in found["unexpected_keys"] if SPARSE_GATE not in key]
+    for fault, keys in (("lacks", found["missing_keys"]), ("has the unknown key", unknown)):
+        if keys:
+            raise UserError(f"generator.turbo_model is not in diffusers' layout: {folder} {fault} {min(keys)}.")
+    return transformer
 
 
 def read_pipeline(folder: Path, dtype: torch.dtype) -> Any:
     """Reads the files through. Mapping them, which both libraries do by default, is very slow on Lustre and NFS."""
     import transformers
-    from diffusers import DiffusionPipeline
+    from diffusers import DiffusionPipeline, WanPipeline
 
-    encoders = {}  # diffusers does not pass `disable_mmap` on to transformers.
-    for name, entry in read_json(folder / "model_index.json").items():
+    index = read_json(folder / "model_index.json")
+    parts = {}
+    for name, entry in index.items():  # diffusers does not pass `disable_mmap` on to transformers.
         if isinstance(entry, list) and entry[0] == "transformers":
             kind: Any = getattr(transformers, entry[1], object)
             if issubclass(kind, transformers.PreTrainedModel):
-                encoders[name] = kind.from_pretrained(folder / name, dtype=dtype, disable_mmap=True)
-    return DiffusionPipeline.from_pretrained(folder, dtype=dtype, disable_mmap=True, **encoders)
+                parts[name] = kind.from_pretrained(folder / name, dtype=dtype, disable_mmap=True)
+    pipeline: Any = DiffusionPipeline
+    if index["_class_name"] == rules.FASTWAN_PIPELINE:
+        pipeline = WanPipeline
+        parts["transformer"] = _read_fastwan_transformer(folder / "transformer", dtype)
+    return pipeline.from_pretrained(folder, dtype=dtype, disable_mmap=True, **parts)
 
 
 def _copy_of(recipe: Recipe, store: Store) -> Path:
@@ -82,10 +103,16 @@ def load(recipe: Recipe, prompts: Sequence[str], store: Store) -> Diffusion:
         folder = copy
     pipeline = read_pipeline(folder, dtype)
     if kind == "WanPipeline":
+        from gen2balance.synthesis.turbo import Turbo
         from gen2balance.synthesis.wan import Wan
 
         lora = hub.locate(recipe.lora, store) if recipe.lora else None
-        return Wan(pipeline, recipe, fps, device).prepared(prompts, lora)
+        if not recipe.is_turbo:
+            return Wan(pipeline, recipe, fps, device).prepared(prompts, lora)
+        turbo = Turbo(pipeline, recipe, fps, device).prepared(prompts, lora)
+        if recipe.tiny_decoder:
+            turbo.try_tiny_decoder(hub.locate(recipe.tiny_decoder, store), prompts[0])
+        return turbo
     renderer = Diffusion(pipeline, recipe, fps, device)
     if recipe.offload == "blocks" and device.type == "cuda":
         pipeline.enable_group_offload(device, offload_type="leaf_level", **STREAMING)

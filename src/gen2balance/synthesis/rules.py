@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from gen2balance.errors import UserError
 from gen2balance.files import read_json
-from gen2balance.synthesis.recipe import Recipe
+from gen2balance.synthesis.recipe import PRESETS, Recipe
+
+FASTWAN_PIPELINE = "WanDMDPipeline"
+"""The class that FastWan's files name. diffusers lacks it, but its parts are those of WanPipeline."""
 
 
 class Rules(NamedTuple):
@@ -26,12 +29,26 @@ KNOWN = {
 }
 
 
+def check_sampling(recipe: Recipe) -> None:
+    names = ("steps", "guidance", "shift", "negative_prompt") if recipe.is_turbo else ()
+    if changed := [f"generator.{name}" for name in names if getattr(recipe, name) != getattr(PRESETS["turbo"], name)]:
+        raise UserError(f"The turbo preset has three fixed steps and no guidance. Set {', '.join(changed)} to null.")
+
+
 def check(folder: Path, recipe: Recipe) -> tuple[str, int]:
     """The pipeline's class and frame rate. Pipelines round a wrong size with only a warning."""
     if not (folder / "model_index.json").is_file():
-        raise UserError(f"generator.model: {folder} is not a diffusers pipeline, since it has no model_index.json.")
+        raise UserError(
+            f"{recipe.model_setting}: {folder} is not a diffusers pipeline, since it has no model_index.json."
+        )
     index = read_json(folder / "model_index.json")
     kind = index["_class_name"]
+    if kind == FASTWAN_PIPELINE:
+        if not recipe.is_turbo:
+            raise UserError(f"{recipe.model} needs generator.preset: turbo, and belongs in generator.turbo_model.")
+        kind = "WanPipeline"
+    if recipe.is_turbo and (kind != "WanPipeline" or index.get("boundary_ratio")):
+        raise UserError(f"generator.turbo_model must be a distilled Wan with one transformer, not this {kind}.")
     rules = KNOWN.get(kind, Rules(size=8))
     if kind == "WanPipeline" and read_json(folder / "vae" / "config.json").get("scale_factor_spatial") == 16:
         rules = Rules(32, 4, 24)  # Wan 2.2 5B

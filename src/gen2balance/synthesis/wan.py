@@ -29,6 +29,7 @@ def scheduler(config: Any, recipe: Recipe) -> Any:
 
 class Wan(Diffusion):
     embeddings: dict[str, torch.Tensor]
+    text_tokens = TEXT_TOKENS
     kernel = "native"
     is_compiled = False
 
@@ -38,7 +39,7 @@ class Wan(Diffusion):
         device = self.device
         pipeline.scheduler = scheduler(pipeline.scheduler.config, recipe)
         self.options.pop("negative_prompt", None)
-        self._encode([recipe.negative_prompt, *prompts])
+        self._encode([recipe.negative_prompt, *prompts] if recipe.guidance > 1 else prompts)
         pipeline.vae.to(device)
         models = [model for model in (pipeline.transformer, pipeline.transformer_2) if model is not None]
         offload = device.type == "cuda" and recipe.offload == "blocks"
@@ -60,36 +61,42 @@ class Wan(Diffusion):
         if device.type in COMPILED_ON and not offload:
             for model in models:
                 model.compile_repeated_blocks(dynamic=False)
-            self.is_compiled = hardware.compiled_or_eager(lambda: self._one_step(prompts[0]))
+            self.is_compiled = hardware.compiled_or_eager(lambda: self._warm_up(prompts[0]))
         return self
 
-    def _one_step(self, prompt: str) -> None:
+    def _warm_up(self, prompt: str) -> None:
         """Compiles the blocks, so that a fault shows now and no clip's time includes it."""
         options = self.options | self.text(prompt) | {"num_inference_steps": 1}
         self.pipeline(**options, generator=torch.Generator("cpu"), output_type="latent")
 
     @torch.no_grad()
     def _encode(self, prompts: Sequence[str]) -> None:
-        """Encodes every prompt, each alone so that none depends on its neighbours, and frees the encoder's 11 GB."""
+        """Encodes every prompt, and frees the encoder's 11 GB."""
         encoder = self.pipeline.text_encoder
         encoder.encoder.embed_tokens.weight = encoder.shared.weight  # Some transformers releases load it as zeros.
-        encoder.to(self.device)
-        self.embeddings = {}
-        for prompt in dict.fromkeys(prompts):
-            embedding, _ = self.pipeline.encode_prompt(
-                prompt, do_classifier_free_guidance=False, max_sequence_length=TEXT_TOKENS, device=self.device
-            )
-            if not embedding.any():
-                raise UserError("The generator's text encoder gives only zeros, so its weights did not load.")
-            length = int(embedding[0].any(dim=-1).nonzero().max()) + 1
-            self.embeddings[prompt] = embedding[:, :length].to("cpu", copy=True)
+        self.embeddings = self._embed(list(dict.fromkeys(prompts)))
         self.pipeline.text_encoder = encoder = None
         gc.collect()
         torch.cuda.empty_cache()
+        if not all(embedding.any() for embedding in self.embeddings.values()):
+            raise UserError("The generator's text encoder gives only zeros, so its weights did not load.")
+
+    def _embed(self, prompts: Sequence[str]) -> dict[str, torch.Tensor]:
+        """Each alone, so that none depends on its neighbours. They are kept in main memory, without their padding."""
+        self.pipeline.text_encoder.to(self.device)
+        embeddings = {}
+        for prompt in prompts:
+            embedding, _ = self.pipeline.encode_prompt(
+                prompt, do_classifier_free_guidance=False, max_sequence_length=self.text_tokens, device=self.device
+            )
+            length = int(embedding[0].any(dim=-1).sum())
+            embeddings[prompt] = embedding[:, :length].to("cpu", copy=True)
+        return embeddings
+
+    def _padded(self, prompt: str) -> torch.Tensor:
+        embedding = self.embeddings[prompt].to(self.device)
+        return torch.nn.functional.pad(embedding, (0, 0, 0, self.text_tokens - embedding.shape[1]))
 
     def text(self, prompt: str) -> dict[str, Any]:
-        def padded(text: str) -> torch.Tensor:
-            embedding = self.embeddings[text].to(self.device)
-            return torch.nn.functional.pad(embedding, (0, 0, 0, TEXT_TOKENS - embedding.shape[1]))
-
-        return {"prompt_embeds": padded(prompt), "negative_prompt_embeds": padded(self.recipe.negative_prompt)}
+        negative = self._padded(self.recipe.negative_prompt) if self.recipe.guidance > 1 else None
+        return {"prompt_embeds": self._padded(prompt), "negative_prompt_embeds": negative}

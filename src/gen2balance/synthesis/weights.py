@@ -81,10 +81,13 @@ def check(store: Store, collection: str, recipe: Recipe, here: Mapping[str, str]
     """A collection is that of its first weights by name."""
     for name in recorded(store, collection)[:1]:
         made_with = read_json(_path(store, collection, name))
-        for setting, model in (("model", recipe.model), ("lora", recipe.lora)):
-            if setting in here and here[setting] != made_with.get(setting):
+        for part, setting, model in (
+            ("model", recipe.model_setting, recipe.model),
+            ("lora", "generator.lora", recipe.lora),
+        ):
+            if part in here and here[part] != made_with.get(part):
                 raise UserError(
-                    f"generator.{setting} is {model}, but the clips of {collection} were made with other weights "
+                    f"{setting} is {model}, but the clips of {collection} were made with other weights "
                     "of that name. Set generator.label to give these weights clips of their own."
                 )
 
