@@ -20,7 +20,10 @@ def _correlation(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
 
 def check(frames: Frames) -> None:
     some = frames[:: max(1, len(frames) // 8)]
-    grey = (some[..., 0].astype(np.float32) + some[..., 1] + some[..., 2]) / 3  # `mean` is slow over so short an axis.
+    grey = some[..., 0].astype(np.float32)  # A channel at a time, since `mean` is slow over so short an axis.
+    grey += some[..., 1]
+    grey += some[..., 2]
+    grey /= 3
     if np.median(grey.std(axis=(1, 2))) < 1:
         raise BadClip("blank")
     if len(frames) > 1 and (np.abs(grey - grey[0]) > 3).mean(axis=(1, 2)).max() < 2e-4:
