@@ -1,7 +1,8 @@
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from gen2balance.clipdir import ClipDir, id_of
 from gen2balance.config import Generator
+from gen2balance.errors import UserError
 from gen2balance.files import names_in
 from gen2balance.jobs.base import Job
 from gen2balance.names import digest
@@ -13,17 +14,18 @@ from gen2balance.synthesis.speed import canary_path
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A clip that a canary may make."""
+class Part:
+    """Some clips of one class."""
 
     class_name: str
     folder: str
-    clip: str
+    """The class's folder, both in the prompt set and in the collection."""
+    ids: list[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Generate(Job):
-    """Makes some clips of one class.
+    """Makes some clips of one class, or of several that share the loading of the model.
 
     As a canary, it makes just one clip, before any other job is given a GPU. That is the same rule with the same
     resources, so whatever would fail in the others fails here.
@@ -33,24 +35,22 @@ class Generate(Job):
     gpu = True
     threads = 4
 
-    class_name: str
     prompt_set: str
     collection: str
-    folder: str
-    """The class's folder, both in the prompt set and in the collection."""
-    ids: list[str]
+    parts: list[Part]
+    """A canary has a clip of each class to choose from, since the writer may refuse some classes."""
     generator: Generator
     own_generator: Plugin | None
     setup: str | None = None
     """For a canary: names the hardware that it tries."""
-    candidates: list[Candidate] = field(default_factory=list)
-    """For a canary: a clip of each class, since the writer may refuse some classes."""
 
     @property
     def name(self) -> str:
         if self.is_canary:
             return f"canary.{digest([self.collection, self.setup], 8)}"
-        return f"{self.folder}.{digest([self.collection, self.ids], 8)}"
+        first, *others = self.parts
+        content = digest([self.collection, first.ids, *([part.folder, part.ids] for part in others)], 8)
+        return f"{first.folder}.and-{len(others)}-more.{content}" if others else f"{first.folder}.{content}"
 
     @property
     def is_canary(self) -> bool:
@@ -60,59 +60,61 @@ class Generate(Job):
     def uses_all_cores(self) -> bool:
         return False
 
-    def _clip_dir(self, store: Store) -> ClipDir:
-        return ClipDir(store, self.collection, self.folder)
+    def _clip_dir(self, part: Part, store: Store) -> ClipDir:
+        return ClipDir(store, self.collection, part.folder)
 
-    def _unmade_candidates(self, store: Store) -> list["Generate"]:
-        jobs = (
-            replace(self, class_name=own.class_name, folder=own.folder, ids=[own.clip], setup=None, candidates=[])
-            for own in self.candidates
-        )
-        return [job for job in jobs if not job.done(store)]
+    def _unmade(self, store: Store) -> list[Part]:
+        return [part for part in self.parts if set(part.ids) - set(map(id_of, self._clip_dir(part, store).made()))]
+
+    def _obstacle(self, part: Part, store: Store) -> str | None:
+        log = PromptLog(store, self.prompt_set, part.folder)
+        if len(log) > int(max(part.ids)):
+            return None
+        return log.failure() or f"{part.class_name} lacks some of its prompts. Run again."
 
     def done(self, store: Store) -> bool:
-        if self.is_canary:
-            return not self._unmade_candidates(store)
-        return set(map(id_of, self._clip_dir(store).made())).issuperset(self.ids)
+        return not self._unmade(store)
 
     def obstacles(self, store: Store) -> list[str]:
-        if self.is_canary:
-            found = [job.obstacles(store) for job in self._unmade_candidates(store)]
-            return found[0] if found and all(found) else []
-        log = PromptLog(store, self.prompt_set, self.folder)
-        if len(log) > int(max(self.ids)):
-            return []
-        return [log.failure() or f"{self.class_name} lacks some of its prompts. Run again."]
+        """None while any of its classes can be made."""
+        found = []
+        for part in self._unmade(store):
+            if not (obstacle := self._obstacle(part, store)):
+                return []
+            found.append(obstacle)
+        return found[:1] if self.is_canary else list(dict.fromkeys(found))
 
     def run(self, store: Store) -> None:
-        from gen2balance.synthesis.produce import produce
-
+        obstacles = [(part, self._obstacle(part, store)) for part in self._unmade(store)]
+        ready = [part for part, obstacle in obstacles if not obstacle]
         if self.setup:
-            self._run_canary(store, self.setup)
+            self._run_canary(ready, store, self.setup)
             return
-        prompts = PromptLog(store, self.prompt_set, self.folder).prompts()
-        produce(
-            self._clip_dir(store),
-            self.class_name,
-            recipe_of(self.generator),
-            self.generator.seed,
-            {clip: prompts[int(clip)] for clip in self.ids},
-            backend_of(self.generator, self.own_generator),
-        )
+        self._make(ready, store)
+        if faults := dict.fromkeys(obstacle for _, obstacle in obstacles if obstacle):
+            raise UserError("\n".join(faults))
 
-    def _run_canary(self, store: Store, setup: str) -> None:
-        if canary_path(store, self.collection, setup).exists():  # An earlier attempt was killed after its clip.
+    def _make(self, parts: list[Part], store: Store) -> None:
+        from gen2balance.synthesis.produce import Wanted, produce_classes
+
+        classes = []
+        for part in parts:
+            prompts = PromptLog(store, self.prompt_set, part.folder).prompts()
+            entries = {clip: prompts[int(clip)] for clip in part.ids}
+            classes.append(Wanted(self._clip_dir(part, store), part.class_name, entries))
+        backend = backend_of(self.generator, self.own_generator)
+        produce_classes(classes, recipe_of(self.generator), self.generator.seed, backend)
+
+    def _run_canary(self, ready: list[Part], store: Store, setup: str) -> None:
+        if not ready or canary_path(store, self.collection, setup).exists():  # An earlier attempt may have been killed.
             return
-        ready = [job for job in self._unmade_candidates(store) if not job.obstacles(store)]
-        if not ready:
-            return
 
-        def bad_seeds(job: Generate) -> int:
-            return len(names_in(store.rejected(f"{job.collection}/{job.folder}", job.ids[0])))
+        def bad_seeds(part: Part) -> int:
+            return len(names_in(store.rejected(f"{self.collection}/{part.folder}", part.ids[0])))
 
-        job = min(ready, key=bad_seeds)  # One prompt that gives bad clips must not stop every run.
-        job.run(store)
-        records = ClipDir(store, self.collection, job.folder).records()
-        record = next(own[-1] for name, own in records.items() if id_of(name) == job.ids[0])
+        part = min(ready, key=bad_seeds)  # One prompt that gives bad clips must not stop every run.
+        self._make([part], store)
+        records = self._clip_dir(part, store).records()
+        record = next(own[-1] for name, own in records.items() if id_of(name) == part.ids[0])
         if "seconds" in record:
             store.put_json(canary_path(store, self.collection, setup), record)

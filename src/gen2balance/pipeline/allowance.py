@@ -14,7 +14,8 @@ from gen2balance.synthesis.speed import Speed, measured
 def outline(hours: float, jobs: Iterable[Generate], speeds: dict[str, Speed]) -> dict[str, Any]:
     """What `overrun` needs, for the run's journal. Only the collections in `speeds` are held to the limit."""
     held = [job for job in jobs if job.collection in speeds and not job.is_canary]
-    return {"hours": hours, "speeds": speeds, "jobs": {job.name: [job.collection, job.folder, job.ids] for job in held}}
+    work = {job.name: [job.collection, {part.folder: part.ids for part in job.parts}] for job in held}
+    return {"hours": hours, "speeds": speeds, "jobs": work}
 
 
 def overrun(journal: Journal, store: Store) -> str | None:
@@ -23,11 +24,13 @@ def overrun(journal: Journal, store: Store) -> str | None:
     speeds = {name: measured(store, name) or Speed(*planned) for name, planned in allowance["speeds"].items()}
     attempts = [attempt for attempt in journal.attempts() if attempt.kind == Generate.kind]
     running = {attempt.job for attempt in attempts if attempt.state == "running"}
-    folders = {ClipDir(store, collection, folder) for collection, folder, _ in allowance["jobs"].values()}
+    folders = {
+        ClipDir(store, collection, folder) for collection, parts in allowance["jobs"].values() for folder in parts
+    }
     made = {(clip_dir.collection, clip_dir.name): set(map(id_of, clip_dir.made())) for clip_dir in folders}
     left = 0.0
-    for name, (collection, folder, ids) in allowance["jobs"].items():
-        missing = len(set(ids) - made[collection, folder])
+    for name, (collection, parts) in allowance["jobs"].items():
+        missing = sum(len(set(ids) - made[collection, folder]) for folder, ids in parts.items())
         left += missing * speeds[collection].seconds
         if missing and JobId(Generate.kind, name) not in running:
             left += speeds[collection].loading

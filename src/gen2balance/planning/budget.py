@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gen2balance.config import MAX_B
 from gen2balance.data.groups import fill
 from gen2balance.errors import UserError
-from gen2balance.planning.cost import Prices, prompts_for
+from gen2balance.planning.cost import Prices, by_collection, prompts_for
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
 from gen2balance.planning.selection import missing_clips, with_spares
@@ -16,8 +16,7 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
     """For one fill of every class."""
     settings = experiments.settings
     counts = experiments.workspace.manifest.all_counts
-    sources = [selection.source for selection in experiments.selector.fill(settings).values()]
-    collection = sources[0].collection
+    ((collection, sources),) = by_collection(own.source for own in experiments.selector.fill(settings).values()).items()
     if collection.is_pool:
         return max(counts[source.name] + len(source.pool) for source in sources)
     prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
@@ -31,8 +30,8 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
     def spent(target: int) -> float:
         lacking = fill(counts, target, settings.fill.classes)
         taken = {source: with_spares(lacking[source.name], settings) for source in sources}
-        missing = (count - bisect.bisect_left(made_places[source], count) for source, count in taken.items())
-        return sum(prices.seconds(collection, clips) for clips in missing)
+        missing = [count - bisect.bisect_left(made_places[source], count) for source, count in taken.items()]
+        return prices.seconds(collection, missing)
 
     return bisect.bisect_right(range(MAX_B + 1), hours * 3600, key=spent) - 1
 

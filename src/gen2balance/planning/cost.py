@@ -1,11 +1,11 @@
 """What making some clips will cost."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from gen2balance import hub
+from gen2balance.planning import sharing
 from gen2balance.planning.machine import DEFAULT_JOB_MINUTES
 from gen2balance.planning.selection import ClassClips, Collection
 from gen2balance.prompts.registry import writer_info
@@ -16,8 +16,6 @@ from gen2balance.synthesis.recipe import DOWNLOAD_GB
 from gen2balance.synthesis.speed import Speed, measured
 
 BYTES_PER_PIXEL = 0.05
-RESERVED_SECONDS = 900
-"""The least that each job sets aside for loading and compiling a large model."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +44,10 @@ class Bill:
 class Prices:
     """Times come from the records of a collection's own clips, and from its back end until it has any."""
 
-    def __init__(self, store: Store, job_minutes: float = DEFAULT_JOB_MINUTES) -> None:
+    def __init__(self, store: Store, job_minutes: float = DEFAULT_JOB_MINUTES, local_gpus: int = 0) -> None:
         self.store = store
         self.job_minutes = job_minutes
+        self.local_gpus = local_gpus
         self.speed = cache(self._speed)
 
     def _speed(self, collection: Collection) -> Speed:
@@ -58,30 +57,36 @@ class Prices:
         projected = Speed(backend.seconds(collection.recipe), backend.loading_seconds, backend.seconds_source)
         return measured(self.store, collection.name) or projected
 
-    def jobs(self, collection: Collection, clips: int) -> int:
-        """How many jobs some clips of one class are cut into, so that each ends in time."""
+    def jobs(self, collection: Collection, counts: Sequence[int]) -> list[sharing.Share]:
+        """The jobs that make so many clips of each of some classes."""
+        if collection.is_pool:
+            return []
+        is_free = backend_of(collection.settings.generator, collection.own_generator).is_free
         speed = self.speed(collection)
-        if speed.seconds < 1:
-            return min(1, clips)
-        room = 0.9 * 60 * self.job_minutes - max(RESERVED_SECONDS, speed.loading)
-        return math.ceil(clips / max(1, int(room / speed.seconds)))
+        if is_free:  # It is opened for one class, and has nothing to load.
+            return list(sharing.by_class(counts, speed._replace(loading=0.0), self.job_minutes))
+        if self.local_gpus:
+            return list(sharing.by_gpu(counts, self.local_gpus))
+        return list(sharing.by_class(counts, speed, self.job_minutes))
 
-    def loading_seconds(self, collection: Collection, clips: int) -> float:
-        return self.jobs(collection, clips) * self.speed(collection).loading
+    def loading_seconds(self, collection: Collection, counts: Sequence[int]) -> float:
+        return len(self.jobs(collection, counts)) * self.speed(collection).loading
 
-    def seconds(self, collection: Collection, clips: int) -> float:
-        """For some clips of one class, with the loading."""
-        return clips * self.speed(collection).seconds + self.loading_seconds(collection, clips)
+    def seconds(self, collection: Collection, counts: Sequence[int]) -> float:
+        """With the loading."""
+        return sum(counts) * self.speed(collection).seconds + self.loading_seconds(collection, counts)
 
     def bill(self, missing: Mapping[ClassClips, Sequence[str]]) -> Bill:
         seconds = 0.0
         loading = 0.0
+        for collection, sources in by_collection(missing).items():
+            counts = [len(missing[source]) for source in sources]
+            seconds += self.seconds(collection, counts)
+            loading += self.loading_seconds(collection, counts)
         pixels = 0
         dollars: dict[str, float] = {}
         for source, ids in missing.items():
             recipe = source.collection.recipe
-            seconds += self.seconds(source.collection, len(ids))
-            loading += self.loading_seconds(source.collection, len(ids))
             pixels += len(ids) * recipe.width * recipe.height * recipe.frames
             log = str(source.prompt_log)  # Collections may share a log, which is written once.
             dollars[log] = max(_writing_price(source, ids), dollars.get(log, 0))
@@ -96,6 +101,14 @@ class Prices:
             clips_gb=round(pixels * BYTES_PER_PIXEL / 1e9, 3),
             download_gb=sum(DOWNLOAD_GB[model] for model in models if not hub.is_pinned(model, self.store)),
         )
+
+
+def by_collection(sources: Iterable[ClassClips]) -> dict[Collection, list[ClassClips]]:
+    """Each collection's classes by name, which is the order in which they are dealt out to jobs."""
+    found: dict[Collection, list[ClassClips]] = {}
+    for source in sources:
+        found.setdefault(source.collection, []).append(source)
+    return {collection: sorted(own, key=lambda source: source.name) for collection, own in found.items()}
 
 
 def prompts_for(ids: Sequence[str]) -> int:

@@ -8,10 +8,10 @@ from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId
 from gen2balance.jobs.clips import ClipSet
 from gen2balance.jobs.copy_pool import CopyPool
-from gen2balance.jobs.generate import Candidate, Generate
+from gen2balance.jobs.generate import Generate, Part
 from gen2balance.jobs.write_prompts import ClassPrompts, WritePrompts, WritePromptsOnGpu
 from gen2balance.names import digest
-from gen2balance.planning.cost import Prices, prompts_for
+from gen2balance.planning.cost import Prices, by_collection, prompts_for
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.machine import Machine
 from gen2balance.planning.selection import ClassClips, Collection, Selection, Selector, by_source, missing_clips
@@ -65,22 +65,21 @@ class Generation:
             writer = writing.get((source.collection.prompt_set, source.prompt_log.name))
             return [*models, writer] if writer else models
 
-        by_collection: dict[Collection, list[ClassClips]] = {}
-        for source in self.missing:
-            by_collection.setdefault(source.collection, []).append(source)
-        for collection in by_collection:
+        unfinished = by_collection(self.missing)
+        for collection in unfinished:
             self.problems += self._faults(collection)
-        self.costly = [collection for collection in by_collection if _is_costly(collection, machine)]
+        self.costly = [collection for collection in unfinished if _is_costly(collection, machine)]
         """The collections whose clips are paid for."""
         for collection in self.costly:
-            if canary := self._canary(by_collection[collection], machine):
-                graph.add(canary, [job for source in by_collection[collection] for job in needs(source)])
+            if canary := self._canary(unfinished[collection], machine):
+                graph.add(canary, [job for source in unfinished[collection] for job in needs(source)])
         self._makers: dict[str, list[tuple[set[str], JobId]]] = {}
-        for source, ids in self.missing.items():
-            if not source.collection.is_pool:
-                chunks = _chunks(ids, prices.jobs(source.collection, len(ids)))
-                jobs = [(set(chunk), graph.add(self._clip_job(source, chunk), needs(source))) for chunk in chunks]
-                self._makers[str(source.clip_dir)] = jobs
+        for collection, classes in unfinished.items():
+            for share in prices.jobs(collection, [len(self.missing[source]) for source in classes]):
+                work = {classes[number]: self.missing[classes[number]][part] for number, part in share.items()}
+                maker = graph.add(_clip_job(work), [job for source in work for job in needs(source)])
+                for source, ids in work.items():
+                    self._makers.setdefault(str(source.clip_dir), []).append((set(ids), maker))
         for source, wanted in sources.items():
             if source.pool_is_here and source.collection.settings.generator.publish_pool:
                 paths = {clip: source.pool[clip] for clip in sorted(wanted - source.clip_dir.made())}
@@ -123,14 +122,6 @@ class Generation:
             return [str(error)]
         return []
 
-    def _clip_job(self, source: ClassClips, ids: list[str]) -> Generate:
-        collection = source.collection
-        folder = source.clip_dir.name
-        generator = collection.settings.generator
-        return Generate(
-            source.name, collection.prompt_set, collection.name, folder, ids, generator, collection.own_generator
-        )
-
     def _canary(self, sources: list[ClassClips], machine: Machine) -> Generate | None:
         """The job that tries a collection's recipe, unless it has made a clip on this hardware.
 
@@ -141,8 +132,7 @@ class Generation:
         if canary_path(self.workspace.store, collection.name, setup).exists():
             return None
         sources = sorted(sources, key=lambda source: (-len(self.missing[source]), source.name))
-        candidates = [Candidate(source.name, source.clip_dir.name, self.missing[source][0]) for source in sources]
-        return replace(self._clip_job(sources[0], []), setup=setup, candidates=candidates)
+        return replace(_clip_job({source: self.missing[source][:1] for source in sources}), setup=setup)
 
     def _prompt_jobs(self, counts: Mapping[ClassClips, int]) -> list[WritePrompts]:
         """Several collections may draw on one prompt set. Each log is then written to the longest length asked for."""
@@ -196,6 +186,9 @@ def _is_costly(collection: Collection, machine: Machine) -> bool:
     return machine.has_gpu or not backend_of(collection.settings.generator, collection.own_generator).is_free
 
 
-def _chunks(ids: list[str], count: int) -> list[list[str]]:
-    """Equal parts, so that none is too small to repay loading the model."""
-    return [ids[n * len(ids) // count : (n + 1) * len(ids) // count] for n in range(count)]
+def _clip_job(work: Mapping[ClassClips, list[str]]) -> Generate:
+    collection = next(iter(work)).collection
+    parts = [Part(source.name, source.clip_dir.name, ids) for source, ids in work.items()]
+    return Generate(
+        collection.prompt_set, collection.name, parts, collection.settings.generator, collection.own_generator
+    )
