@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import threading
@@ -23,6 +24,14 @@ from gen2balance.synthesis.tiny_decoder import TinyDecoder
 CPU = torch.device("cpu")
 SMALL = {"preset": "turbo", "width": 32, "height": 32, "frames": 5, "tiny_decoder": "none"}
 TRANSFORMER = "transformer/diffusion_pytorch_model.safetensors"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Each loading collects garbage, which would walk all of the libraries' objects."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")
