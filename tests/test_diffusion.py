@@ -217,9 +217,8 @@ def made(folder, tmp_path, **settings):
         ClipDir(Store(tmp_path / "store").open(), "c", "n"),
         recipe_of(Generator(model=str(folder), steps=2, **settings)),
     )
-    produce.produce(
-        clip_dir, "n", recipe, 0, {"000000": {"text": "a cat", "writer": "w", "model": "m"}}, BACKENDS[recipe.backend]
-    )
+    wanted = produce.Wanted(clip_dir, "n", {"000000": {"text": "a cat", "writer": "w", "model": "m"}})
+    produce.produce([wanted], recipe, 0, BACKENDS[recipe.backend])
     return video.scan(clip_dir.path("000000"))
 
 

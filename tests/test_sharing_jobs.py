@@ -71,6 +71,14 @@ def test_a_shared_job_loads_once_and_makes_the_clips_that_separate_jobs_would(sl
     assert (slow_to_load.root / "loads.txt").read_text() == "loaded\n"
 
 
+@pytest.mark.slow
+def test_a_local_run_has_a_job_for_each_gpu(lab, pretend_gpu, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "98,99")
+    space = lab(generator={"backend": "diffusers", "preset": "turbo"}).with_classes(6)
+    assert space.json("gen2balance plan --json")["loading_hours"] == round(2 * 170 / 3600, 4)
+    assert space.jobs("clips")["generate"] == 1 + 2  # With the canary.
+
+
 def test_a_class_with_no_prompts_does_not_hold_up_the_others_in_its_job(slow_to_load):
     slow_to_load.build("prompts")
     job, store = the_job(slow_to_load), Store(slow_to_load.store)

@@ -82,7 +82,8 @@ class Scripted(Sketch):
 def make(folder, renderer, numbers=range(3)):
     clip_dir = ClipDir(Store(folder).open(), "c", "n")
     prompts = {own_id(n): {"text": f"prompt {n}", "writer": "template", "model": "template"} for n in numbers}
-    produce.produce(clip_dir, "running", RECIPE, 0, prompts, Backend(lambda _: RECIPE, lambda *_: renderer))
+    backend = Backend(lambda _: RECIPE, lambda *_: renderer)
+    produce.produce([produce.Wanted(clip_dir, "running", prompts)], RECIPE, 0, backend)
     return clip_dir
 
 

@@ -94,9 +94,10 @@ def test_the_generation_tables_make_each_clip_once(space):
     assert "<svg" in (space.root / "results/scaling.svg").read_text()
     clips = space.clips()
     assert list(build(space, "table4", "presets", "writers")) == ["none", "repeated", "pool", "stills", "video"]
-    assert (list(space.table("presets")), list(space.table("writers"))) == (["paper", "fast"], ["template", "again"])
+    assert list(space.table("presets")) == ["paper", "fast", "turbo"]
+    assert list(space.table("writers")) == ["template", "again"]
     assert space.table("table4")["pool"]["clips"] == "5"
-    assert len(new_clips(space, clips)) == 5 + 2 + 2
+    assert len(new_clips(space, clips)) == 5 + 2 + 2 + 2
 
 
 def test_the_baselines_share_the_ce_run_and_say_what_is_left_out(space):

@@ -48,14 +48,15 @@ def load(model, tmp_path, prompts=("a cat", "a dog"), **settings):
     return loading.load(recipe_of(Generator(turbo_model=str(model), **SMALL | settings)), prompts, Store(tmp_path))
 
 
-def entries(numbers):
-    return {own_id(n): {"text": f"prompt {n}", "writer": "w", "model": "m"} for n in numbers}
+def wanted(clip_dir, numbers):
+    entries = {own_id(n): {"text": f"prompt {n}", "writer": "w", "model": "m"} for n in numbers}
+    return [produce.Wanted(clip_dir, "n", entries)]
 
 
 def make(model, folder, numbers, **settings):
     generator = Generator(turbo_model=str(model), **SMALL | settings)
     clip_dir = ClipDir(Store(folder), "c", "n")
-    produce.produce(clip_dir, "n", recipe_of(generator), 0, entries(numbers), backend_of(generator))
+    produce.produce(wanted(clip_dir, numbers), recipe_of(generator), 0, backend_of(generator))
     return {clip: record for clip, (record,) in clip_dir.records().items()}
 
 
@@ -168,7 +169,7 @@ def test_jobs_that_overlap_in_batches_make_each_clip_once(tmp_path, monkeypatch)
             seeds.extend(seed for _, seed in requests)
 
     clip_dir, backend = ClipDir(Store(tmp_path), "c", "n"), Backend(None, lambda *_: Batching(recipe, "running"))
-    jobs = [(clip_dir, "n", recipe, 0, entries(order), backend) for order in (range(11), range(10, -1, -1), [5, 0])]
+    jobs = [(wanted(clip_dir, order), recipe, 0, backend) for order in (range(11), range(10, -1, -1), [5, 0])]
     threads = [threading.Thread(target=produce.produce, args=job) for job in jobs]
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
@@ -281,10 +282,14 @@ def test_the_doctor_times_both_decoders(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_workspace_is_offered_turbo_first_and_fills_with_it(lab, fastwan):
-    space = lab(generator=SMALL | {"backend": "diffusers", "turbo_model": str(fastwan)})
+def test_a_workspace_is_offered_turbo_first_and_fills_with_it(lab, fastwan, taehv):
+    files = {"turbo_model": "../fastwan", "tiny_decoder": f"../{taehv.name}"}
+    space = lab(generator=SMALL | files | {"backend": "diffusers"})
+    shutil.copytree(fastwan, space.root.with_name("fastwan"))
     assert list(json.loads(space.run("gen2balance plan --json"))["presets"]) == ["turbo", "fast", "paper"]
     assert "effect on accuracy is unmeasured" in space.run("gen2balance plan")
+    tried = space.run("gen2balance try waving -n 1")
+    assert "effect on accuracy is unmeasured" in tried and "The tiny decoder is dropped" in tried
     space.build("clips")
     assert len(space.clips()) == 5 and all(".turbo-" in name for name in space.clips())
     space.made()

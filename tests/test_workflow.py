@@ -349,7 +349,8 @@ def test_a_plan_does_not_depend_on_the_order_of_its_targets(lab):
     targets = ["results/table5.csv", "results/scaling.csv", "clips", "results/report.html", "results/main/crt"]
     plans = [space.plan(*targets[n:], *reversed(targets[:n])) for n in range(len(targets))]
     assert all(list(plan.graph.needs.items()) == list(plans[0].graph.needs.items()) for plan in plans)
-    made = [(job.folder, clip) for job in plans[0].graph.jobs.values() if job.kind == "generate" for clip in job.ids]
+    parts = [part for job in plans[0].graph.jobs.values() if job.kind == "generate" for part in job.parts]
+    made = [(part.folder, clip) for part in parts for clip in part.ids]
     assert len(made) == len(set(made)) == 10
 
 

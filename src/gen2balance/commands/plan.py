@@ -91,7 +91,7 @@ def _preset_bills(experiments: Experiments) -> dict[str, Bill]:
     if not has_presets(settings.generator):
         return {}
     order = OFFERED if settings.dataset.benchmark == "none" else OFFERED[::-1]  # A benchmark's own is the paper's.
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
     fills = {
         preset: experiments.selector.fill(settings.changed({"generator.preset": preset}), at_most=True)
         for preset in order

@@ -95,7 +95,7 @@ class Generate(Job):
             raise UserError("\n".join(faults))
 
     def _make(self, parts: list[Part], store: Store) -> None:
-        from gen2balance.synthesis.produce import Wanted, produce_classes
+        from gen2balance.synthesis.produce import Wanted, produce
 
         classes = []
         for part in parts:
@@ -103,7 +103,7 @@ class Generate(Job):
             entries = {clip: prompts[int(clip)] for clip in part.ids}
             classes.append(Wanted(self._clip_dir(part, store), part.class_name, entries))
         backend = backend_of(self.generator, self.own_generator)
-        produce_classes(classes, recipe_of(self.generator), self.generator.seed, backend)
+        produce(classes, recipe_of(self.generator), self.generator.seed, backend)
 
     def _run_canary(self, ready: list[Part], store: Store, setup: str) -> None:
         if not ready or canary_path(store, self.collection, setup).exists():  # An earlier attempt may have been killed.

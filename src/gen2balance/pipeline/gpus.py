@@ -64,7 +64,7 @@ def machine(on_cluster: bool, job_minutes: float | None = None, *, on_cpu: bool 
         return replace(cpu, hardware=f"cpu {asked}") if on_cpu else Machine(True, "bf16", minutes, f"cluster {asked}")
     if on_cpu or not visible():
         return cpu
-    return Machine(True, _gpu_precision(), minutes, ", ".join(sorted(set(query("name")))))
+    return Machine(True, _gpu_precision(), minutes, ", ".join(sorted(set(query("name")))), len(visible()))
 
 
 def machine_for(settings: Settings) -> Machine:

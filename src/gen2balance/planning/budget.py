@@ -19,7 +19,7 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
     ((collection, sources),) = by_collection(own.source for own in experiments.selector.fill(settings).values()).items()
     if collection.is_pool:
         return max(counts[source.name] + len(source.pool) for source in sources)
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
     if not prices.speed(collection).seconds:
         raise UserError("This generator takes no GPU time that is known, so hours do not limit B.")
     made_places = {}
@@ -37,7 +37,7 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
 
 
 def _largest_budget(experiments: Experiments, hours: float) -> Experiments:
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
 
     def at(budget: int) -> Experiments:
         return Experiments(experiments.workspace.with_settings({"fill.budget": budget}), experiments.machine)

@@ -19,6 +19,8 @@ class Machine:
     """The longest that one job may run."""
     hardware: str = "cpu"
     """Names the GPUs, or on a cluster what a job asks for. A recipe is tried once on each."""
+    local_gpus: int = 0
+    """How many GPUs there are, if the jobs run on this machine."""
 
 
 def needs_gpu(model: str) -> bool:

@@ -106,7 +106,7 @@ def _plan_of_round(experiments: Experiments, targets: list[str], job: ChooseRoun
     plan = _whole_plan(experiments, [], Demand(rounds=[job], scores=[quality] if quality else []))
     most = experiments.selector.fill(experiments.settings, job.inputs.classes, at_most=True).values()
     missing = missing_clips(most)
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes)
+    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
     bill = prices.bill(missing)
     whole = Generation(
         JobGraph(), experiments.selector, prices, experiments.machine, clips=list(most), prompts=[], profiles=[]
@@ -134,7 +134,7 @@ def _plan_of_round(experiments: Experiments, targets: list[str], job: ChooseRoun
 
 def _whole_plan(experiments: Experiments, ordered: list[str], demand: Demand) -> Plan:
     store = experiments.workspace.store
-    prices = Prices(store, experiments.machine.job_minutes)
+    prices = Prices(store, experiments.machine.job_minutes, experiments.machine.local_gpus)
     schedule = Schedule(demand, experiments, prices)
     results = Results(experiments)
     result_jobs = _add_result_jobs(ordered, results, schedule)
@@ -264,7 +264,7 @@ def _conditions(experiments: Experiments, collections: list[Collection], bill: B
     if bill.gpu_hours > limit:
         found.append(
             f"Generating would take {bill.gpu_hours:,.1f} GPU hours, over max_gpu_hours ({limit:g}). "
-            "Raise that, lower B (see `gen2balance plan --hours`), or set generator.preset to fast."
+            "Raise that, lower B (see `gen2balance plan --hours`), or set generator.preset to turbo."
         )
     return found
 

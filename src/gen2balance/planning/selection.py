@@ -114,6 +114,8 @@ def _unkeyed(settings: Settings) -> dict[str, dict[str, object]]:
     prompts = settings.prompts.model_dump(include={"writer", "model", "options", "file"})
     recipe = recipe_of(settings.generator)
     generator = {"seed": settings.generator.seed, "model": recipe.model, "lora": recipe.lora, "backend": recipe.backend}
+    if recipe.is_turbo:
+        generator |= {"turbo_model": generator.pop("model"), "tiny_decoder": recipe.tiny_decoder}
     return {
         prompt_set(dataset, settings.prompts): {f"prompts.{key}": value for key, value in prompts.items()},
         collection(dataset, settings.prompts, settings.generator): {f"generator.{k}": v for k, v in generator.items()},

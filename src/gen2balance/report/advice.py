@@ -8,6 +8,7 @@ from gen2balance.evaluation.accuracy import wilson
 from gen2balance.report.rows import Line
 from gen2balance.report.specs import AdviceSpec
 from gen2balance.store import Store
+from gen2balance.synthesis.recipe import TURBO_OFFER
 from gen2balance.training import checkpoint
 from gen2balance.training.spending import Recognition, allocate
 
@@ -60,10 +61,11 @@ class Advice:
             return f"{start} Generate nothing: even clips as good as real ones would add about {best:.1f} points."
         hours = zip(self.spec.speeds, self._hours(self.make).values(), strict=True)
         price = " or ".join(f"{own:,.2f} GPU hours{f' with {name}' if name else ''}" for name, own in hours if own)
+        offer = f" {TURBO_OFFER}" if "turbo" in self.spec.speeds else ""
         return (
             f"{start} Set fill.budget to {sum(self.make)}{f', which costs {price}' if price else ''}. If those clips "
             f"are as good as real ones they add about {self.gain:.1f} points, and generated ones add less. "
-            f"Look at a few of {self.spec.classes[int(np.argmax(self.make))]} first, with `gen2balance try`."
+            f"Look at a few of {self.spec.classes[int(np.argmax(self.make))]} first, with `gen2balance try`.{offer}"
         )
 
     def _class_line(self, label: int, suspects: list[str]) -> Line:

@@ -165,7 +165,7 @@ class _Producer:
         return record
 
 
-def produce_classes(classes: Sequence[Wanted], recipe: Recipe, seed: int, backend: Backend) -> None:
+def produce(classes: Sequence[Wanted], recipe: Recipe, seed: int, backend: Backend) -> None:
     """Loads the generator once for classes of one collection. A class that gives bad clips does not stop the next."""
     prompts = [wanted.prompts[clip]["text"] for wanted in classes for clip in wanted.missing()]
     if not prompts:
@@ -190,15 +190,3 @@ def produce_classes(classes: Sequence[Wanted], recipe: Recipe, seed: int, backen
                 break
     if faults:
         raise UserError("\n".join(faults))
-
-
-def produce(
-    clip_dir: ClipDir,
-    name: str,
-    recipe: Recipe,
-    seed: int,
-    prompts: Mapping[str, Mapping[str, Any]],
-    backend: Backend,
-) -> None:
-    """For one class."""
-    produce_classes([Wanted(clip_dir, name, prompts)], recipe, seed, backend)

@@ -22,6 +22,8 @@ _PATHS = (
     *(
         "generator.pool",
         "generator.model",
+        "generator.turbo_model",
+        "generator.tiny_decoder",
         "generator.lora",
         "backbone.model",
         "prompts.model",

@@ -25,7 +25,7 @@ from gen2balance.workspace.ledger import Ledger
 MANIFEST = "data/manifest.json"
 LOGS = "logs"
 _MODELS = {
-    "generator": ("model", "lora"),
+    "generator": ("model", "turbo_model", "tiny_decoder", "lora"),
     "backbone": ("model",),
     "scoring": ("image_model", "text_model"),
     "studies": ("stills_model",),
