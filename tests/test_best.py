@@ -313,7 +313,7 @@ def test_a_trial_is_shown_and_counts_toward_the_budget(coloured, videomae):
     assert "Did you mean `running`" in space.fails("gen2balance try runing")
     output = space.run("gen2balance try Running -n 2")
     assert "2. Quality" in output and "A clip took" in output and len(space.clips()) == 2
-    assert (space.root / "results/trials/running/2.html").read_text().count("data:image/webp") == 5
+    assert (space.root / "results/trials/running/2.html").read_text().count('id="clip-') == 5
     made = space.made()
     settle(space)
     space.assert_kept(made, new_clips=1)

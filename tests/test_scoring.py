@@ -76,7 +76,7 @@ def test_the_blind_study():
     true = [str(n) for n, t in enumerate(trials) if t.source == "generated" and t.label == t.shown]
     yes, no = dict.fromkeys(true, "accept"), dict.fromkeys(true[:13], "reject")
     assert study.score(trials, [yes, yes | no, yes | no]) == [
-        {"source": "generated", "label": "true", "clips": 100, "accepted": 87, "low": 79.0, "high": 92.2}
+        {"source": "generated", "label": "true", "clips": 100, "accepted": 87, "low": 79.0, "high": 92.2, "ties": 0}
     ]
 
 

@@ -193,7 +193,7 @@ def _parser() -> argparse.ArgumentParser:
     sub["verify"].add_argument("--forget", action="store_true", help="also give lost clips up, so that others are made")
     sub["review"].add_argument("--port", type=int, default=8765, help="on 127.0.0.1; 0 takes any free one")
     sub["review"].add_argument("--blind", metavar="RATER", help="run the user study for this rater")
-    sub["review"].add_argument("--clips", type=int, default=500, help="clips in the study (500)")
+    sub["review"].add_argument("--clips", type=int, help="clips in a new study (500)")
     sub["review"].add_argument("--results", action="store_true", help="score the study")
     for name in ("predict", "export"):
         sub[name].add_argument(
