@@ -44,4 +44,39 @@ def score(trials: Sequence[Trial], raters: Sequence[Mapping[str, str]]) -> list[
                 low, high = (round(100 * end, 1) for end in wilson(hits, len(ballots)))
                 share = {"accepted": round(100 * hits / len(ballots), 1), "low": low, "high": high}
                 lines.append({"source": source, "label": "decoy" if decoy else "true", "clips": len(ballots)} | share)
+                lines[-1]["ties"] = sum(2 * ballot.count("accept") == len(ballot) for ballot in ballots)
     return lines
+
+
+def agreement(raters: Sequence[Mapping[str, str]]) -> tuple[float, float | None] | None:
+    """The share of pairs of answers to one trial that agree, and Krippendorff's alpha, which allows for gaps.
+
+    None if no trial was answered twice. Alpha is None if every answer is the same.
+    """
+    trials = sorted({trial for rater in raters for trial in rater})
+    ballots = [ballot for trial in trials if len(ballot := [rater[trial] for rater in raters if trial in rater]) > 1]
+    if not ballots:
+        return None
+    answers = sum(map(len, ballots))
+    yes = sum(ballot.count("accept") for ballot in ballots)
+    observed = sum(2 * ballot.count("accept") * ballot.count("reject") / (len(ballot) - 1) for ballot in ballots)
+    expected = 2 * yes * (answers - yes) / (answers - 1)
+    return 1 - observed / answers, 1 - observed / expected if expected else None
+
+
+def explain(trials: int, raters: Mapping[str, Mapping[str, str]]) -> str:
+    """Who answered, how well they agree, and what the columns of `score` mean."""
+    named = [
+        f"{name} ({len(said)} of {trials} clips{', unfinished' if len(said) < trials else ''})"
+        for name, said in raters.items()
+    ]
+    agreed = "No clip was answered twice, so agreement is unknown."
+    if found := agreement(list(raters.values())):
+        alpha = "undefined, since all answers are the same" if found[1] is None else f"{found[1]:.2f}"
+        agreed = f"Two raters agree on a clip {found[0]:.0%} of the time. Krippendorff's alpha is {alpha}."
+    return (
+        f"Raters: {', '.join(named)}. Every answer counts, even an unfinished rater's.\n{agreed}\n"
+        "`accepted` is the percentage of the answered `clips` to which most of their raters said yes, and `low` to "
+        "`high` is its 95% Wilson interval. `ties` is the number of clips with an even vote, which count as no. "
+        "A `decoy` was shown under a wrong label."
+    )

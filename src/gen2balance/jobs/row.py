@@ -31,9 +31,10 @@ class WriteRow(ResultJob):
         from gen2balance.report.rows import RowResult
 
         result = RowResult(store, self.row)
-        metrics, per_class, curve = self.files
+        metrics, per_class, curve, predictions = self.files
         replace(per_class, as_csv(result.class_lines()))
         replace(curve, as_csv(result.curve()))
+        replace(predictions, as_csv(result.prediction_lines()))
         key = f"{self.key}-{self.row.final_fit or self.row.tests[0]}"
         replace(metrics, json.dumps(result.metrics | {"key": key}, indent=1) + "\n")
 
@@ -44,7 +45,6 @@ def result_of(metrics: Path, store: Store) -> Path:
 
 
 def row_files(root: Path, table: str, row: str) -> list[Path]:
-    """A row's own folder holds its metrics alone, since DVC reads every file there as metrics."""
     results = root / "results"
-    plots = [results / kind / table / f"{row}.csv" for kind in ("per_class", "curves")]
-    return [results / table / row / "metrics.json", *plots]
+    tables = [results / kind / table / f"{row}.csv" for kind in ("per_class", "curves", "predictions")]
+    return [results / table / row / "metrics.json", *tables]

@@ -35,11 +35,12 @@ class WriteTable(ResultJob):
         csv, markdown, latex, *plot = self.files
         text = formats.as_markdown(self.table.title, lines, self.table.notes)
         replace(markdown, text)
-        replace(latex, formats.as_latex(self.table.title, lines))
+        replace(latex, formats.as_latex(self.table.title, lines, self.table.name))
         if plot:
             from gen2balance.report import plots
 
-            replace(plot[0], plots.scaling(lines) if self.table.name == "scaling" else plots.budget(lines))
+            figure = plots.scaling(lines) if self.table.name == "scaling" else plots.budget(lines)
+            replace(plot[0], plots.encode(figure, "svg"))
         replace(csv, formats.as_csv([line | {"key": f"k{self.key}"} for line in lines]))
         self._remove_other_rows()
         print(f"\n{text}")

@@ -1,19 +1,23 @@
 """The jobs that write the files under results/."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from gen2balance.data.groups import fill_target
+from gen2balance.data.manifest import Clip
 from gen2balance.errors import UserError
 from gen2balance.files import file_hash
 from gen2balance.jobs.advice import WriteAdvice
+from gen2balance.jobs.head import HeadInputs
 from gen2balance.jobs.leaks import WriteLeaks
 from gen2balance.jobs.page import WriteReport
 from gen2balance.jobs.row import WriteRow
 from gen2balance.jobs.table import WriteTable
+from gen2balance.jobs.train import Train
 from gen2balance.jobs.trial import WriteTrial
 from gen2balance.names import digest, tag
 from gen2balance.planning import tables
@@ -22,6 +26,7 @@ from gen2balance.planning.cost import Prices
 from gen2balance.planning.experiments import Experiment, Experiments
 from gen2balance.planning.schedule import Schedule
 from gen2balance.planning.selection import Selection
+from gen2balance.planning.sweeps import varied_settings
 from gen2balance.planning.targets import ADVICE, LEAKS, table_file
 from gen2balance.planning.trials import filter_scores, trial_clips
 from gen2balance.report.specs import (
@@ -31,6 +36,7 @@ from gen2balance.report.specs import (
     ClassSpec,
     ClipIds,
     DistanceSpec,
+    FillSpec,
     LeaksSpec,
     ReportSpec,
     RowSpec,
@@ -55,6 +61,24 @@ def _distance(experiment: Experiment) -> DistanceSpec | None:
     return DistanceSpec(experiment.distance.key, distance, alignment)
 
 
+def _adding(experiment: Experiment) -> Train | HeadInputs | None:
+    """The first of a row's trainings that is given generated clips."""
+    trainings: list[Train | HeadInputs] = [*experiment.runs[0].stages, *(head.inputs for head in experiment.heads[:1])]
+    return next((own for own in trainings if own.clips.generated), None)
+
+
+def _fill(experiment: Experiment) -> FillSpec:
+    training = _adding(experiment)
+    assert training
+    row = (experiment.table, experiment.row.name)
+    return FillSpec(row, experiment.settings.filter, training.quality, training.accepted)
+
+
+def _templates(*names: str) -> list[str]:
+    """Their hashes, with those of the parts that pages share. A file's key covers Python code by itself."""
+    return [file_hash(PACKAGE / "report" / name) for name in (*names, "clips.html", "style.css")]
+
+
 class Results:
     """A file's key is a hash of its spec and of the code that writes it. It never depends on a path."""
 
@@ -72,6 +96,10 @@ class Results:
     def shared_sources(self) -> dict[str, str]:
         sizes = Counter(clip.source for clip in self.manifest.scored)
         return {clip.sha256[:16]: clip.source for clip in self.manifest.scored if sizes[clip.source] > 1}
+
+    @cached_property
+    def test_paths(self) -> dict[str, str]:
+        return {clip.sha256[:16]: clip.path for clip in self.manifest.scored}
 
     def _row(self, experiment: Experiment) -> WriteRow:
         row = experiment.row
@@ -102,6 +130,8 @@ class Results:
             costed=costed if row.costed else None,
             distance=_distance(experiment),
             sources=self.shared_sources,
+            test_paths=self.test_paths,
+            is_free=not _adding(experiment) and not any(own.stage.data == "full" for own in experiment.runs[0].stages),
             further_folds=[keys for fold, keys in tests.items() if fold],
             final_fit=tests[None][0] if None in tests else None,
         )
@@ -110,7 +140,9 @@ class Results:
     def _table(self, name: str) -> WriteTable:
         table = self.experiments.table(name)
         rows = [self.row(experiment) for experiment in self.experiments.of_table(name)]
-        spec = TableSpec(name, table.title, table.reference, self._notes(name), [row.row for row in rows])
+        own_keys = [key for row in self.workspace.settings.rows.get(name, {}).values() for key in row.set]
+        varied = varied_settings(self.experiments.of_table(name), own_keys)
+        spec = TableSpec(name, table.title, table.reference, self._notes(name), [row.row for row in rows], varied)
         key = self._key(WriteTable, vars(spec) | {"rows": [row.key for row in rows]})
         return WriteTable(self.workspace.root, key, spec)
 
@@ -179,13 +211,12 @@ class Results:
         clips = trial_clips(self.experiments, folder, count)
         ((name, selection),) = clips.items()
         scores = [score.key for score in filter_scores(self.experiments, clips)]
-        key = self._key(WriteTrial, selection.key, scores, file_hash(PACKAGE / "report" / "trial.html"))
+        key = self._key(WriteTrial, selection.key, scores, _templates("trial.html"))
         return WriteTrial(self.workspace.root, key, folder, count, self._class(name, selection), scores)
 
     def leaks(self) -> WriteLeaks:
         score = self.experiments.leaks()
-        survey = self.workspace.survey
-        tests = [ShownClip(c.sha256[:16], survey.path(c), c.path, c.label) for c in self.manifest.split("test")]
+        tests = self._shown(self.manifest.split("test"))
         fill = self.experiments.selector.fill(self.workspace.settings)
         spec = LeaksSpec(score.key, tests, {name: _ids(selection) for name, selection in fill.items()})
         key = self._key(WriteLeaks, score.key, [clip.name for clip in tests])
@@ -206,13 +237,20 @@ class Results:
                 if file in targets or (job.done(store) and all(source.done(store) for source in sources)):
                     shown[file] = job
         advice = self.current_advice(is_target=ADVICE in targets)
-        fill = experiments.selector.fill(self.workspace.settings)
+        built = [job.table for job in shown.values() if isinstance(job, WriteTable)]
+        compared = [table.name for table in built if table.name != "forgetting"]
+        filled = next(filter(None, map(self._filled_row, compared)), None)
+        fill = experiments.selector.fill(self.workspace.settings, self.manifest.all_counts)
+        fill |= filled.selections if filled else {}
         quality = experiments.fill_quality()
         spec = ReportSpec(
             name=self.workspace.settings.dataset.name,
-            tables=[job.table for job in shown.values() if isinstance(job, WriteTable)],
+            tables=built,
             stale=[Path(file).name for file in files if file not in shown],
-            classes=[self._class(name, fill[name]) for name in sorted(fill, key=lambda n: -self.manifest.counts[n])],
+            lead=compared[0] if compared else None,
+            fill=_fill(filled) if filled else None,
+            tests=self._shown(self.manifest.scored),
+            classes=self._classes(fill),
             quality=quality.key,
             leaks=next((job.leaks for job in shown.values() if isinstance(job, WriteLeaks)), None),
             advice=advice.advice if advice else None,
@@ -220,22 +258,39 @@ class Results:
         scored = quality.done(store) or bool(schedule.producers([quality.key]))
         coming = schedule.generation.missing
         made = [len(own.source.made.union(coming.get(own.source, ())).intersection(own.ids)) for own in fill.values()]
-        pages = [file_hash(PACKAGE / "report" / name) for name in ("report.html", "style.css")]
         key = self._key(
             WriteReport,
-            pages,
+            _templates("report.html", "answer.html"),
             spec.name,
             [job.key for job in shown.values()],
             spec.stale,
             quality.key,
             scored,
             made,
+            [own.rejected for own in spec.classes],
             advice and advice.key,
         )
         return WriteReport(root, key, spec)
 
+    def _filled_row(self, table: str) -> Experiment | None:
+        """The last row that trains on added clips, by the paper's method if any does."""
+        rows = [experiment for experiment in self.experiments.of_table(table) if _adding(experiment)]
+        return max(reversed(rows), key=lambda own: own.row.method == "gen2balance", default=None)
+
+    def _classes(self, fill: dict[str, Selection]) -> list[ClassSpec]:
+        """Largest first."""
+        sets = self.experiments.clip_sets.with_described
+        offered = sets.generated(fill, self.workspace.settings.cache).generated
+        kept = {sets.classes[clips.label]: set(clips.ids) for clips in offered}
+        return [
+            replace(self._class(name, fill[name]), rejected=sorted(set(fill[name].ids) - kept.get(name, set())))
+            for name in sorted(fill, key=lambda name: -self.manifest.all_counts[name])
+        ]
+
+    def _shown(self, clips: Iterable[Clip]) -> list[ShownClip]:
+        return [ShownClip(clip.sha256[:16], self.workspace.survey.path(clip), clip.path, clip.label) for clip in clips]
+
     def _class(self, name: str, selection: Selection) -> ClassSpec:
-        clips = self.experiments.selector.real_clips("train", name)[:SHOWN]
         return ClassSpec(
             name=name,
             group=self.manifest.groups.get(name, "few"),
@@ -243,5 +298,5 @@ class Results:
             needed=selection.needed,
             clips=_ids(selection),
             prompt_set=selection.source.collection.prompt_set,
-            real_clips=[ShownClip(c.sha256[:16], self.workspace.survey.path(c), c.path, name) for c in clips],
+            real_clips=self._shown(self.experiments.selector.real_clips("train", name)[:SHOWN]),
         )

@@ -7,10 +7,12 @@ from typing import Any
 
 from tabulate import tabulate
 
+from gen2balance.evaluation.accuracy import GROUPS
 from gen2balance.report.card import plain
 from gen2balance.report.specs import FROZEN
 
 Rows = Sequence[Mapping[str, Any]]
+ACCURACIES = ("avg", *GROUPS, "focus")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -81,12 +83,34 @@ def as_markdown(title: str, rows: Rows, notes: Sequence[str]) -> str:
     return "\n\n".join([f"## {title}", table, caption(rows), *map(plain, notes)]) + "\n"
 
 
-def as_latex(title: str, rows: Rows) -> str:
+def as_latex(title: str, rows: Rows, label: str = "results") -> str:
+    """Needs the package booktabs. The best figure of each accuracy column is in bold."""
+
     def escaped(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in text)
 
-    header, *body = [[escaped(cell) for cell in line] for line in display(rows)]
-    alignment = ["left"] + ["right"] * (len(header) - 1)
-    table = tabulate(body, header, "latex_raw", disable_numparse=True, colalign=alignment)
+    def cell(row: Mapping[str, Any], column: str, text: str) -> str:
+        rivals = [other[column] for other in rows if other.get(column) is not None] if column in ACCURACIES else []
+        return rf"\textbf{{{escaped(text)}}}" if len(rivals) > 1 and row.get(column) == max(rivals) else escaped(text)
+
+    header, *body = display(rows)
+    cells = [
+        [cell(row, column, text) for column, text in zip(header, line, strict=True)]
+        for row, line in zip(rows, body, strict=True)
+    ]
     legend = escaped(f"{title}. {caption(rows)}")
-    return "\n".join([r"\begin{table}", rf"\caption{{{legend}}}", table, r"\end{table}"]) + "\n"
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{legend}}}",
+        rf"\label{{tab:{label}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+        r"\toprule",
+        " & ".join(map(escaped, header)) + r" \\",
+        r"\midrule",
+        *(" & ".join(line) + r" \\" for line in cells),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,5 +1,6 @@
 """The leak check's answer, with the names of its clips."""
 
+import statistics
 from typing import Any, NamedTuple
 
 from gen2balance.clipdir import ClipDir
@@ -55,9 +56,12 @@ class LeakResult:
 
     def summary(self) -> str:
         flagged = sum(pair.flagged for pair in self.pairs)
-        made, real = ("/".join(f"{value:.2f}" for value in self.quantiles[kind]) for kind in ("generated", "real"))
+        cosines = [pair.cosine for pair in self.pairs]
+        made, real = (self.quantiles[kind][0] for kind in ("generated", "real"))
         return (
             f"{flagged} of {len(self.pairs)} test clips have a generated clip as close as a cropped copy would be "
-            f"(cosine {self.threshold:.3f}). The closest clip's cosine (median/95%/largest) is {made} among "
-            f"generated clips, and {real} among as many real training clips."
+            f"(cosine {self.threshold:.3f}, where 1 is identical). Over all generated clips, the closest to a test "
+            f"clip has a median cosine of {statistics.median(cosines):.3f}, and the largest is {max(cosines):.3f}. "
+            f"As a control, with equally many generated and real training clips of each class, the median is "
+            f"{made:.3f} for the generated ones and {real:.3f} for the real ones."
         )

@@ -1,48 +1,45 @@
 """Gathers what results/report.html shows."""
 
+import shutil
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gen2balance.clipdir import ClipDir
+from matplotlib.figure import Figure
+
 from gen2balance.evaluation import accuracy
-from gen2balance.files import read_json
-from gen2balance.hardware import prefetch_map
-from gen2balance.names import clip_uid
-from gen2balance.prompts.log import PromptLog
-from gen2balance.prompts.writer import Profile
-from gen2balance.report import formats, pages, plots
+from gen2balance.files import replace
+from gen2balance.report import events, formats, pages, playback, plots, words
 from gen2balance.report.advice import Advice
+from gen2balance.report.answer import Answer
+from gen2balance.report.classes import Classes, ClassSection
 from gen2balance.report.leaks import LeakResult
 from gen2balance.report.rows import RowResult, table_lines
-from gen2balance.report.specs import FROZEN, SHOWN, ClassSpec, ReportSpec, ShownClip, TableSpec
+from gen2balance.report.specs import FROZEN, SHOWN, ReportSpec, ShownClip, TableSpec
 from gen2balance.store import Store
 
 LEAKS_SHOWN = 20
+CONFUSIONS_SHOWN = 10
 
 
 class Plot(NamedTuple):
+    name: str
     title: str
-    size: str
-    svg: str
+    caption: str
+    figure: Figure
+    is_wide: bool = False
+
+    @property
+    def svg(self) -> bytes:
+        return plots.encode(self.figure, "svg")
 
 
-class Comparison(NamedTuple):
-    """The first table's rows, with the two that the page sets against each other."""
-
-    rows: list[RowResult]
-    base: RowResult
-    best: RowResult
-
-
-@dataclass(frozen=True)
-class ClassSection:
-    spec: ClassSpec
-    profile: Profile | None
-    made: int
-    made_clips: list[ShownClip]
-    accuracy: str
+class TableSection(NamedTuple):
+    spec: TableSpec
+    lines: list[list[str]]
+    caption: str
+    legend: list[tuple[str, str]]
 
 
 class LeakSection(NamedTuple):
@@ -50,44 +47,20 @@ class LeakSection(NamedTuple):
     pairs: list[tuple[str, list[ShownClip]]]
 
 
-def _comparison(store: Store, tables: list[TableSpec]) -> Comparison | None:
-    first = next((table for table in tables if table.name != "forgetting"), None)
-    if first is None:
-        return None
-    rows = [RowResult(store, row) for row in first.rows]
-    base = next((row for row in rows if row.spec.name == first.reference), rows[0])
-    best = next((row for row in reversed(rows) if row.spec.method == "gen2balance"), rows[-1])
-    return Comparison(rows, base, best)
+def _table_section(table: TableSpec, rows: formats.Rows) -> TableSection:
+    """The overall accuracy comes first, so that a narrow screen shows it. An empty column is left out."""
+    used = [column for column in formats.columns(rows) if any(row.get(column) is not None for row in rows)]
+    order = dict.fromkeys(["row", "Model", "avg", *(["gain"] if "gain" in used else []), *used])
+    titled = [{**row, "Model": words.row_title(spec)} for row, spec in zip(rows, table.rows, strict=True)]
+    header, *body = formats.display([{column: row.get(column) for column in order} for row in titled])
+    return TableSection(table, [list(map(words.heading, header)), *body], formats.caption(rows), words.legend(header))
 
 
-def _class_section(store: Store, spec: ClassSpec, scores: dict[str, Any], compared: Comparison | None) -> ClassSection:
-    clip_dir = ClipDir(store, spec.clips.collection, spec.clips.name)
-    folder = str(clip_dir)
-    here = clip_dir.made() | spec.clips.paths.keys()
-    made = [clip for clip in spec.clips.ids if clip in here]
-    if scores:
-        made.sort(key=lambda clip: -scores[clip_uid(folder, clip)]["quality"])
-    chosen = dict.fromkeys(made[n * (len(made) - 1) // (SHOWN - 1)] for n in range(SHOWN) if made)
-    records = clip_dir.records()
-    clips = []
-    for clip in chosen:
-        uid = clip_uid(folder, clip)
-        path = spec.clips.paths.get(clip) or str(clip_dir.path(clip))
-        caption = pages.caption(scores.get(uid), records.get(clip, [{"source": Path(path).name}])[-1])
-        clips.append(ShownClip(uid, path, caption, spec.name))
-    scored = ""
-    if compared and spec.name in compared.best.per_class:
-        rows = (compared.base, compared.best)
-        figures = ", ".join(f"{row.per_class[spec.name]:.0f}% in row {row.spec.name}" for row in rows)
-        scored = f"; {figures}, of {compared.best.test_counts[spec.name]:,} tested"
-    return ClassSection(spec, PromptLog(store, spec.prompt_set, spec.clips.name).profile(), len(made), clips, scored)
-
-
-def _leak_section(leaks: LeakResult, compared: Comparison | None) -> LeakSection:
+def _leak_section(leaks: LeakResult, answer: Answer | None) -> LeakSection:
     summary = leaks.summary()
     flagged = {pair.test.uid for pair in leaks.pairs if pair.flagged}
-    if compared and flagged:
-        best = compared.best
+    if answer and flagged:
+        best = answer.chosen
         kept = [n for n, clip in enumerate(best.tests[0]["clips"]) if clip not in flagged]
         per_class = accuracy.per_class([best.labels[n] for n in kept], [best.right[0][n] for n in kept])
         mean = accuracy.mean_of(per_class, per_class) or 0
@@ -101,15 +74,21 @@ def _leak_section(leaks: LeakResult, compared: Comparison | None) -> LeakSection
     return LeakSection(summary, pairs)
 
 
-def _confusions(result: RowResult) -> list[list[str]]:
+def _answers(result: RowResult) -> dict[tuple[str, str], float]:
+    """By true class and answer, the share of that class's test clips, over all seeds."""
     names = result.spec.classes
-    pairs = [pair for test in result.tests for pair in zip(test["labels"], test["predicted"], strict=True)]
-    sizes = Counter(true for true, _ in pairs)
-    wrong = Counter((true, said) for true, said in pairs if true != said)
-    worst = sorted(wrong, key=lambda pair: -wrong[pair] / sizes[pair[0]])[:10]
+    pairs = Counter(pair for test in result.tests for pair in zip(test["labels"], test["predicted"], strict=True))
+    return {
+        (names[true], names[said]): count / len(result.tests) / result.test_counts[names[true]]
+        for (true, said), count in pairs.items()
+    }
+
+
+def _confusions(result: RowResult) -> list[list[str]]:
+    wrong = [(true, said, share) for (true, said), share in _answers(result).items() if true != said]
     lines = [
-        [names[true], names[said], f"{wrong[true, said] / sizes[true]:.0%}", f"{result.test_counts[names[true]]:,}"]
-        for true, said in worst
+        [true, said, f"{share:.0%}", f"{result.test_counts[true]:,}"]
+        for true, said, share in sorted(wrong, key=lambda own: -own[2])[:CONFUSIONS_SHOWN]
     ]
     return [["class", "taken for", "of its clips", "test clips"], *lines] if lines else []
 
@@ -144,47 +123,77 @@ def _advice(advice: Advice) -> tuple[str, list[list[str]]]:
     return advice.recommendation(), [header, *body] if body else []
 
 
-def _plots(classes: list[ClassSection], compared: Comparison | None, scaling: formats.Rows | None) -> list[Plot]:
+def _class_plots(classes: list[ClassSection], answer: Answer | None) -> Iterator[Plot]:
     names = [section.spec.name for section in classes]
-    fill = plots.distribution(names, [section.spec.real for section in classes], [section.made for section in classes])
-    figures = [Plot("Real and added clips", "half", fill)]
-    if compared:
-        rows, base, best = compared
-        tested = [name for name in names if name in best.per_class]
-        counted = [f"({best.test_counts[name]}) {name}" for name in tested]
-        gains = plots.gains(counted, [best.per_class[name] - base.per_class[name] for name in tested])
-        figures.append(Plot(f"Row {best.spec.name} against row {base.spec.name}, by class (test clips)", "half", gains))
-        curves = plots.curves({row.spec.name: [line["loss"] for line in row.curve()] for row in rows})
-        figures += [Plot("Training curves", "half", curves)] if best.spec.mode != FROZEN else []
-    if scaling:
-        figures.append(Plot("Accuracy against B and against cost", "whole", plots.scaling(scaling)))
-    return figures
+    figure = plots.distribution(names, [own.spec.real for own in classes], [own.added for own in classes])
+    yield Plot("fill", "Real and added clips", "The training clips of each class.", figure)
+    if answer and answer.filled and answer.free:
+        gains = {f"({own.tested}) {own.spec.name}": own.gain for own in classes if own.gain is not None}
+        caption = (
+            f"Row {answer.filled.spec.name} minus row {answer.free.spec.name}. Test clips are counted in brackets."
+        )
+        yield Plot("gains", "What added clips changed, by class", caption, plots.gains(list(gains), [*gains.values()]))
+    if answer:
+        known = dict.fromkeys([*names, *answer.chosen.spec.classes])
+        caption = f"The percentage of each class's test clips to which row {answer.chosen.spec.name} gave each answer."
+        yield Plot("confusion", "Confusion matrix", caption, plots.confusion(list(known), _answers(answer.chosen)))
 
 
-def render_report(store: Store, report: ReportSpec, key: str, previews: Path) -> str:
-    """The page. Its moving pictures are written to the folder `previews`."""
-    scores = read_json(store.result(report.quality)) if store.result(report.quality).exists() else {}
-    compared = _comparison(store, report.tables)
-    classes = [_class_section(store, spec, scores, compared) for spec in report.classes]
-    lines = {table.name: table_lines(store, table) for table in report.tables}
-    leaks = _leak_section(LeakResult(store, report.leaks), compared) if report.leaks else None
-    clips = [clip for section in classes for clip in section.spec.real_clips + section.made_clips]
+def _table_plots(lines: dict[str, formats.Rows], curves: dict[str, formats.Rows]) -> Iterator[Plot]:
+    if curves:
+        figure = plots.curves({row: [line["loss"] for line in curve] for row, curve in curves.items()})
+        caption = "Each row's loss, which training lowers. Rows with different losses or clips are not comparable."
+        yield Plot("curves", "Training curves", caption, figure)
+    if "budget" in lines:
+        caption = "A level fill tops up the smallest classes. Rounds spend clips on those that are least recognised."
+        yield Plot("budget", "Accuracy against clips added", caption, plots.budget(lines["budget"]))
+    if "scaling" in lines:
+        caption = (
+            "B is the size that each class is filled up to. The lines are all, rarest, middle and commonest classes."
+        )
+        yield Plot("scaling", "Accuracy against B and against cost", caption, plots.scaling(lines["scaling"]), True)
+
+
+def _write_extras(folder: Path, figures: list[Plot], curves: dict[str, dict[str, formats.Rows]]) -> None:
+    """Each plot as a PDF, and each curve for TensorBoard, in place of any earlier ones."""
+    for name in ("plots", "tensorboard"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for plot in figures:
+        replace(folder / "plots" / f"{plot.name}.pdf", plots.encode(plot.figure, "pdf"))
+    for table, rows in curves.items():
+        for row, curve in rows.items():
+            events.write_curve(folder / "tensorboard" / table / row, curve)
+
+
+def render_report(store: Store, report: ReportSpec, key: str, folder: Path) -> str:
+    """The page, which needs no other file. `folder` gets its plots and curves, and keeps its clips for next time."""
+    answer = Answer.of(store, report)
+    gatherer = Classes(store, report, answer)
+    classes = list(map(gatherer.section, report.classes))
+    lines: dict[str, formats.Rows] = {table.name: table_lines(store, table) for table in report.tables}
+    curves: dict[str, dict[str, formats.Rows]] = {
+        table.name: {row.name: RowResult(store, row).curve() for row in table.rows if row.mode != FROZEN}
+        for table in report.tables
+    }
+    figures = [*_class_plots(classes, answer), *_table_plots(lines, next(filter(None, curves.values()), {}))]
+    _write_extras(folder, figures, curves)
+    leaks = _leak_section(LeakResult(store, report.leaks), answer) if report.leaks else None
+    clips = [clip for own in classes for clip in own.spec.real_clips + own.added_clips + own.mistakes[:SHOWN]]
     clips += [clip for _, pair in leaks.pairs for clip in pair] if leaks else []
-    drawn = prefetch_map(lambda clip: pages.preview(clip.path, previews / f"{clip.uid}.webp"), clips)
     return pages.render(
         "report.html",
         key=key,
-        name=report.name,
-        stale=report.stale,
-        tables=[
-            (table, formats.display(lines[table.name]), formats.caption(lines[table.name])) for table in report.tables
-        ],
+        report=report,
+        answer=answer,
+        tables=[_table_section(table, lines[table.name]) for table in report.tables],
         classes=classes,
-        plots=_plots(classes, compared, lines.get("scaling")),
-        best=f"row {compared.best.spec.name}" if compared else None,
-        confusions=_confusions(compared.best) if compared else None,
+        plots=figures,
+        confusions=_confusions(answer.chosen) if answer else None,
         leaks=leaks,
         advice=_advice(Advice(store, report.advice)) if report.advice else None,
-        scored=bool(scores),
-        shown={clip.uid for clip, readable in zip(clips, drawn, strict=True) if readable},
+        scored=bool(gatherer.scores),
+        previews=pages.previews([clip for clip in clips if clip.path], folder / "clips"),
+        words=words,
+        shown=SHOWN,
+        longest=playback.LONGEST,
     )

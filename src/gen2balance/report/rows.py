@@ -2,19 +2,27 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gen2balance.clipdir import ClipDir
+from gen2balance.clipdir import ClipDir, Record
 from gen2balance.evaluation import accuracy
 from gen2balance.files import read_json
 from gen2balance.report import formats
-from gen2balance.report.specs import ClipIds, RowSpec, TableSpec
+from gen2balance.report.specs import RowSpec, TableSpec
 from gen2balance.store import Store
 from gen2balance.synthesis.recipe import PAPER_SECONDS
 
 Line = dict[str, Any]
+
+
+def gpu_seconds(records: Mapping[str, list[Record]], clips: Iterable[str]) -> float:
+    """As recorded. A released clip counts at the paper's time, and one drawn on a CPU at none."""
+    latest = (records[clip][-1] for clip in clips if clip in records)
+    paid = (r for r in latest if r["settings"]["backend"] != "pool" and r.get("hardware") != "cpu")
+    return sum(record.get("seconds", PAPER_SECONDS) for record in paid)
 
 
 @dataclass
@@ -82,15 +90,9 @@ class RowResult:
             metrics[spec.distance.alignment_column] = found["alignment"]
         if spec.costed is not None:
             metrics["clips"] = sum(len(clips.ids) for clips in spec.costed)
-            metrics["gpu_hours"] = sum(map(self._gpu_seconds, spec.costed)) / 3600
+            folders = ((ClipDir(self.store, clips.collection, clips.name), clips.ids) for clips in spec.costed)
+            metrics["gpu_hours"] = sum(gpu_seconds(folder.records(), ids) for folder, ids in folders) / 3600
         return {name: round(value, 4) if isinstance(value, float) else value for name, value in metrics.items()}
-
-    def _gpu_seconds(self, clips: ClipIds) -> float:
-        """As recorded. A released clip counts at the paper's time, and one drawn on a CPU at none."""
-        records = ClipDir(self.store, clips.collection, clips.name).records()
-        latest = (records[clip][-1] for clip in clips.ids if clip in records)
-        paid = (r for r in latest if r["settings"]["backend"] != "pool" and r.get("hardware") != "cpu")
-        return sum(record.get("seconds", PAPER_SECONDS) for record in paid)
 
     def class_lines(self) -> list[Line]:
         """Each tested class's accuracy, largest class first."""
@@ -110,6 +112,22 @@ class RowResult:
             if name in self.per_class
         ]
 
+    def prediction_lines(self) -> list[Line]:
+        """One for each seed and test clip."""
+        classes = self.spec.classes
+        return [
+            {
+                "clip": self.spec.test_paths.get(uid, uid),
+                "seed": seed,
+                "class": classes[test["labels"][n]],
+                "predicted": classes[test["predicted"][n]],
+                "correct": right[n],
+                "confidence": test["confidence"][n] if "confidence" in test else None,
+            }
+            for seed, test, right in zip(self.spec.seeds, self.tests, self.right, strict=True)
+            for n, uid in enumerate(test["clips"])
+        ]
+
     def curve(self) -> list[Line]:
         """The first seed's loss, through all its stages."""
         from gen2balance.training import checkpoint
@@ -121,7 +139,7 @@ class RowResult:
         ]
 
 
-def _gain(result: RowResult, base: RowResult) -> Line:
+def gain_over(result: RowResult, base: RowResult) -> Line:
     gaps = [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(result.right, base.right, strict=True)]
     low, high = accuracy.paired_interval(result.labels, gaps, result.sources)
     gain = round(result.metrics["avg"] - base.metrics["avg"], 2)
@@ -134,11 +152,11 @@ def table_lines(store: Store, table: TableSpec) -> list[Line]:
     measured = []
     for result in results:
         row = result.spec
-        peers = [peer for peer in results if (peer.spec.test_set, peer.spec.seeds) == (row.test_set, row.seeds)]
+        peers = [peer for peer in results if peer.spec.is_paired_with(row)]
         base = next((peer for peer in peers if peer.spec.name == table.reference), peers[0])
-        measured.append({"row": row.name} | result.metrics | ({} if base is result else _gain(result, base)))
+        measured.append({"row": row.name} | result.metrics | ({} if base is result else gain_over(result, base)))
     order = dict.fromkeys(formats.columns(measured))
     return [
-        order | line | row.info | {"B": row.B, "mode": row.mode, "seeds": len(row.seeds)}
+        order | line | row.info | {"B": row.B, "mode": row.mode, "seeds": len(row.seeds)} | table.varied[row.name]
         for line, row in zip(measured, table.rows, strict=True)
     ]

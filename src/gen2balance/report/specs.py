@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gen2balance.config import Filter
+
 FROZEN = "frozen"
 """The mode of a row that fits a head on frozen encoders."""
 SHOWN = 3
@@ -46,10 +48,17 @@ class RowSpec:
     distance: DistanceSpec | None
     sources: dict[str, str]
     """By uid, the source of each test clip that shares it with another."""
+    test_paths: dict[str, str]
+    """By uid, each real test clip's path within the data set."""
+    is_free: bool
+    """Whether it learns from the real training clips at most."""
     further_folds: list[list[str]] = field(default_factory=list)
     """Like `tests`, for each fold after the first."""
     final_fit: str | None = None
     """The key of the result that names the model trained on all clips, if there is one."""
+
+    def is_paired_with(self, other: "RowSpec") -> bool:
+        return (self.test_set, self.seeds) == (other.test_set, other.seeds)
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class TableSpec:
     reference: str
     notes: list[str]
     rows: list[RowSpec]
+    varied: dict[str, dict[str, str]]
+    """By row, the value of each setting that the user's own rows vary."""
 
 
 class ShownClip(NamedTuple):
@@ -98,6 +109,19 @@ class ClassSpec:
     clips: ClipIds
     prompt_set: str
     real_clips: list[ShownClip]
+    rejected: list[str] = field(default_factory=list)
+    """The ids of the clips that are kept from training, whatever the filter says."""
+
+
+@dataclass(frozen=True)
+class FillSpec:
+    """The row whose added clips the report counts, and how its training chose among them."""
+
+    row: tuple[str, str]
+    """Its table and its name."""
+    filter: Filter
+    quality: str | None
+    accepted: list[str]
 
 
 @dataclass(frozen=True)
@@ -106,6 +130,10 @@ class ReportSpec:
     tables: list[TableSpec]
     stale: list[str]
     """Result files that exist but are out of date."""
+    lead: str | None
+    """The table that the answer is taken from."""
+    fill: FillSpec | None
+    tests: list[ShownClip]
     classes: list[ClassSpec]
     quality: str
     """The key of the clips' scores, which may not have been made."""

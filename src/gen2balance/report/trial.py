@@ -1,6 +1,5 @@
 """The page and the summary of `gen2balance try`."""
 
-import base64
 import statistics
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,9 +10,6 @@ from gen2balance.names import clip_uid
 from gen2balance.report import pages
 from gen2balance.report.specs import ClassSpec, ShownClip
 from gen2balance.store import Store
-
-SIDE = 240
-SECONDS = 5
 
 
 class Trial:
@@ -35,11 +31,7 @@ class Trial:
             self.speed = f"A clip took {seconds:,.1f} s on {timed[-1]['hardware']}."
 
     def page(self, key: str) -> str:
-        """One file, with its moving pictures inside."""
-        pictures = {}
+        """One file, with its clips inside."""
         with TemporaryDirectory() as folder:
-            for clip in (*self.spec.real_clips, *self.made):
-                file = Path(folder, clip.uid)
-                if pages.preview(clip.path, file, SECONDS, SIDE):
-                    pictures[clip.uid] = base64.b64encode(file.read_bytes()).decode()
-        return pages.render("trial.html", key=key, spec=self.spec, made=self.made, speed=self.speed, pictures=pictures)
+            previews = pages.previews([*self.spec.real_clips, *self.made], Path(folder))
+        return pages.render("trial.html", key=key, spec=self.spec, made=self.made, speed=self.speed, previews=previews)

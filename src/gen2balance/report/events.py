@@ -1,0 +1,21 @@
+"""Training curves for TensorBoard."""
+
+import io
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from gen2balance.files import replace
+from gen2balance.report.formats import Rows
+
+
+def write_curve(folder: Path, curve: Rows) -> None:
+    """A folder is one run. TensorBoard's own file writer would name the file after the host and the time."""
+    data = io.BytesIO()
+    writer = RecordWriter(data)
+    writer.write(Event(file_version="brain.Event:2").SerializeToString())
+    for line in curve:
+        summary = {"value": [{"tag": "train/loss", "simple_value": line["loss"]}]}
+        writer.write(Event(step=line["epoch"], summary=summary).SerializeToString())
+    replace(folder / "events.out.tfevents.0", data.getvalue())
