@@ -16,7 +16,7 @@ from gen2balance.workspace.ledger import LEDGER, Ledger
 SIDES = ("HEAD", "MERGE_HEAD", "REBASE_HEAD", "HEAD^2")
 REBUILT = re.compile(
     r"dvc\.lock|data/(CARD\.md|ledger\.json|manifest\.json|inputs/.*)"
-    r"|results/([\w-]+\.(csv|md|tex|svg)|(per_class|curves)/.*|[\w-]+/[\w-]+/metrics\.json)"
+    r"|results/([\w-]+\.(csv|md|tex|json|svg)|(per_class|curves|predictions)/.*|[\w-]+/[\w-]+/metrics\.json)"
 )
 """The files in git that a run writes. Either side's will do, since the next run writes them again if it must."""
 

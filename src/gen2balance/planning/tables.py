@@ -233,7 +233,7 @@ BUILDERS: dict[str, Callable[[Settings, Manifest], Table]] = {
         parity,
     )
 }
-RESERVED = ("advice", "trials", "checkpoints", "curves", "leaks", "per_class", "report")
+RESERVED = ("advice", "trials", "checkpoints", "curves", "leaks", "per_class", "predictions", "report")
 
 
 def table(name: str, settings: Settings, manifest: Manifest, written_by: Callable[[], list[str]]) -> Table:

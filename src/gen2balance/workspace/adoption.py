@@ -10,7 +10,7 @@ from gen2balance.errors import UserError, bullets, note
 from gen2balance.files import file_hash, link, read_json, replace
 from gen2balance.hardware import prefetch_map
 from gen2balance.store import RIVAL, Store
-from gen2balance.workspace.tracked import inodes, is_ours, looks_same
+from gen2balance.workspace.tracked import DERIVED, inodes, is_ours, looks_same
 
 NAMED = 10
 
@@ -79,7 +79,7 @@ class Adoption:
         for name in sorted(name for name, inode in there.items() if here.get(name) != inode):
             if (folder / name).is_dir():
                 self.take(folder / name, f"{path}/{name}")
-            elif f"{path}/{name}" in self.skipped or not (folder / name).exists():
+            elif f"{path}/{name}" in self.skipped or f"{path}/{name}" in DERIVED or not (folder / name).exists():
                 continue
             elif not is_ours(f"{path}/{name}"):
                 self._refuse(folder / name, path, "is no file of the store")

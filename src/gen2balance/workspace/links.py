@@ -9,14 +9,14 @@ from gen2balance.errors import UserError, bullets
 from gen2balance.files import link, names_in, update
 from gen2balance.names import tag
 from gen2balance.report.card import dataset_card
-from gen2balance.workspace import ledger, upgrade
+from gen2balance.workspace import ledger, upgrade, video_folder
 from gen2balance.workspace.adoption import Adoption
 from gen2balance.workspace.collected import collected
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.integrity import changed_clips
 from gen2balance.workspace.judgements import Judgements
 from gen2balance.workspace.migration import migrate
-from gen2balance.workspace.tracked import TRACKED, inodes, is_ours, is_pool, looks_same
+from gen2balance.workspace.tracked import DERIVED, TRACKED, inodes, is_ours, is_pool, looks_same
 
 
 def open_workspace() -> Workspace:
@@ -102,7 +102,7 @@ def _link_out(source: Path, target: Path, path: str, publishes: Callable[[str], 
             continue
         wanted = name in here and is_ours(inner) and publishes(inner)
         current = wanted and name in there and (here[name] == there[name] or looks_same(source / name, target / name))
-        if name in there and not current:
+        if name in there and not current and inner not in DERIVED:
             (target / name).unlink(missing_ok=True)
         if wanted and not current:
             target.mkdir(parents=True, exist_ok=True)
@@ -142,3 +142,5 @@ def publish(workspace: Workspace, *, whole: bool = False) -> None:
         raise UserError(
             bullets(f"These clips are not as they were made, so nothing is versioned. {advice}", changed[:20])
         )
+    if whole:
+        video_folder.describe(workspace, dataset_card(store, here.clips))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 TRACKED = {"prompts": "data/prompts", "synthetic": "data/synthetic", "checkpoints": "results/checkpoints"}
 """Each shared part of the store, and the folder of links to it. Clips come before what is made from them."""
+DERIVED = ("synthetic/metadata.jsonl", "synthetic/README.md")
+"""Files of the tracked folders that are written from the store, and are no part of it."""
 
 _OURS = re.compile(
     r"""
