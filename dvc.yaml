@@ -34,8 +34,13 @@ stages:
         - results/${item}.csv: {cache: false}
         - results/${item}.md: {cache: false}
         - results/${item}.tex: {cache: false}
-      metrics:
         - results/${item}: {cache: false}
+        - results/per_class/${item}: {cache: false}
+        - results/curves/${item}: {cache: false}
+        - results/predictions/${item}: {cache: false}
+      metrics:
+        - results/${item}.json: {cache: false}
       plots:
-        - results/per_class/${item}: {cache: false, x: rank, y: accuracy, x_label: "class, largest first"}
-        - results/curves/${item}: {cache: false, x: epoch, y: loss}
+        - results/per_class/${item}.csv:
+            {cache: false, template: workflow/plots/rows.json, x: rank, y: accuracy, x_label: "class, largest first"}
+        - results/curves/${item}.csv: {cache: false, template: workflow/plots/rows.json, x: epoch, y: loss}

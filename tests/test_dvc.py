@@ -1,15 +1,70 @@
 """DVC, with the ways in which it is known to delete or repeat work."""
 
+import csv
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
-from support import draw_clip
+from huggingface_hub import DatasetCard
+from support import Lab, draw_clip
+
+from gen2balance.files import file_hash
+from gen2balance.workspace import create
 
 
 def experiments(space):
     (_, baseline) = space.json("dvc exp show --json")[:2]
     return {e["name"]: e["revs"][0]["data"] for e in baseline["experiments"]}
+
+
+def average(experiment):
+    return experiment["metrics"]["results/quick.json"]["data"]["filled"]["avg"]
+
+
+@pytest.mark.slow
+def test_table_5_fits_a_screen_and_its_rows_share_two_charts(lab):
+    space = lab(tables=["table5"], B=3, train={"epochs": 2, "stage2_epochs": 1})
+    for size in (4, 3):  # In this process, which is quicker.
+        space.set({"B": size})
+        space.build("models")
+    space.run("dvc exp run -n three && dvc exp run -n four -S B=4")
+    header, *lines = csv.reader(space.run("dvc exp show --only-changed --csv --sort-by g.avg 2>/dev/null").splitlines())
+    every = space.run("dvc exp show --csv 2>/dev/null").splitlines()[0].split(",")
+    figures = [name for name in every if re.fullmatch(r"[a-g]\.\w+", name)]
+    shown = space.run("dvc exp show --only-changed --md 2>/dev/null").splitlines()[0].strip("| ").split("|")
+    assert {f"{row}.avg" for row in "abcdefg"} <= set(figures) <= set(header) and len(shown) <= 20, shown
+    (four,) = (dict(zip(header, line, strict=True)) for line in lines if line[0] == "four")
+    assert float(four["g.avg"]) == float(space.table("table5")["g"]["avg"]) and four["B"] == "4"
+    plots = space.json("dvc plots show --json")
+    assert plots["data"].keys() == {"results/per_class/table5.csv", "results/curves/table5.csv"}
+    for (chart,) in plots["data"].values():
+        assert {point["row"] for point in chart["content"]["data"]["values"]} == set("abcdefg")
+        assert chart["content"]["encoding"]["color"]["field"] == "row"
+
+
+@pytest.mark.slow
+def test_the_demos_pulled_clips_load_with_datasets(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    create.create(tmp_path / "demo", "demo", ["B=4"])
+    space = Lab(tmp_path / "demo")
+    space.run(f"dvc remote add -d shared {tmp_path}/remote && dvc repro clips && gen2balance push")
+    space.commit()
+    other = space.clone("elsewhere")
+    other.run("dvc pull clips")
+    loaded = datasets.load_dataset(str(other.root / "data/synthetic"), cache_dir=str(tmp_path / "cache"))
+    rows = loaded["train"].cast_column("video", datasets.Video(decode=False))
+    records = [
+        record for file in space.store.glob("synthetic/*/*/records-*") for record in json.loads(file.read_text())
+    ]
+    assert records and {file_hash(Path(row["video"]["path"])): (row["class"], row["prompt"]) for row in rows} == {
+        record["sha256"]: (record["class"], record["prompt"]) for record in records
+    }
+    assert DatasetCard.load(other.root / "data/CARD.md").data.task_categories == ["video-classification"]
+    assert "not used" not in other.run("gen2balance publish") and "up to date" in other.run("dvc status clips")
 
 
 def test_experiments_lose_and_repeat_nothing(lab):
@@ -38,13 +93,9 @@ def test_experiments_lose_and_repeat_nothing(lab):
     space.assert_kept(made)
     assert space.table()["filled"]["B"] == "6"
 
-    metrics = "results/quick/filled/metrics.json"
-    assert {"avg", "few", "head"} <= space.json("dvc metrics diff --all --json")[metrics].keys()
-    assert experiments(space)["six"]["metrics"][metrics]["data"]["avg"] == float(space.table()["filled"]["avg"])
-    plots = space.json("dvc plots show --json")
-    assert {"results/per_class/quick/filled.csv", "results/curves/quick/filled.csv"} <= plots[
-        "data"
-    ].keys() and not plots.get("errors")
+    metrics = "results/quick.json"
+    assert {"filled.avg", "filled.few", "filled.head"} <= space.json("dvc metrics diff --all --json")[metrics].keys()
+    assert average(experiments(space)["six"]) == float(space.table()["filled"]["avg"])
 
     space.run("dvc exp apply three")
     assert len(list(space.root.glob("data/synthetic/*/*/*.mp4"))) == 3 and space.table()["filled"]["B"] == "3"
@@ -77,7 +128,7 @@ def test_temporary_and_queued_experiments_share_the_store(lab):
     made = space.assert_kept(made, 5)
     found = experiments(space)
     assert sorted(e["params"]["params.yaml"]["data"]["B"] for e in found.values()) == [4, 5, 6]
-    assert all(e["metrics"]["results/quick/filled/metrics.json"]["data"]["avg"] > 50 for e in found.values())
+    assert all(average(e) > 50 for e in found.values())
     space.run("dvc exp apply temp")
     assert "Nothing to be done" in space.run("snakemake")
     space.assert_kept(made)

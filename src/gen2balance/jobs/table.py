@@ -1,3 +1,4 @@
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from gen2balance.store import Store
 
 @dataclass(frozen=True, eq=False)
 class WriteTable(ResultJob):
-    """A table, also as Markdown and LaTeX."""
+    """A table, also as Markdown and LaTeX, and as DVC's metrics and plots."""
 
     kind = "table"
     output = "results/{table}.csv"
@@ -24,15 +25,21 @@ class WriteTable(ResultJob):
 
     @property
     def files(self) -> list[Path]:
-        endings = ["csv", "md", "tex", "svg"] if self.table.name in ("scaling", "budget") else ["csv", "md", "tex"]
-        return [self.root / "results" / f"{self.table.name}.{ending}" for ending in endings]
+        results = self.root / "results"
+        endings = ["csv", "md", "tex", "json", *(["svg"] if self.name in ("scaling", "budget") else [])]
+        first, *others = (results / f"{self.name}.{ending}" for ending in endings)
+        return [first, *(results / kind / f"{self.name}.csv" for kind in ("per_class", "curves")), *others]
 
     def run(self, store: Store) -> None:
         from gen2balance.report import formats
-        from gen2balance.report.rows import table_lines
+        from gen2balance.report.rows import RowResult, summary, table_lines
 
         lines = table_lines(store, self.table)
-        csv, markdown, latex, *plot = self.files
+        csv, per_class, curves, markdown, latex, metrics, *plot = self.files
+        rows = [RowResult(store, row) for row in self.table.rows]
+        replace(per_class, formats.as_csv([{"row": own.spec.name} | at for own in rows for at in own.class_lines()]))
+        replace(curves, formats.as_csv([{"row": own.spec.name} | at for own in rows for at in own.curve()]))
+        replace(metrics, json.dumps(summary(self.table, lines), indent=1) + "\n")
         text = formats.as_markdown(self.table.title, lines, self.table.notes)
         replace(markdown, text)
         replace(latex, formats.as_latex(self.table.title, lines, self.table.name))

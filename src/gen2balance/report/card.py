@@ -7,6 +7,19 @@ from typing import Any
 from gen2balance.clipdir import ClipDir
 from gen2balance.store import Store
 
+_FRONT_MATTER = """\
+---
+pretty_name: Generated clips for rare classes
+task_categories: [video-classification]
+tags: [gen2balance, long-tail, synthetic, video]
+configs:
+- config_name: default
+  data_files:
+  - split: train
+    path: ["*/*/*.mp4", metadata.jsonl]
+---
+"""
+
 
 def plain(value: object) -> str:
     """Text that stays text in Markdown."""
@@ -15,13 +28,15 @@ def plain(value: object) -> str:
 
 def dataset_card(store: Store, clips: Mapping[str, int]) -> str:
     lines = [
+        _FRONT_MATTER,
         "# Generated clips",
         "",
         "Clips for the rare classes of a video data set, made with gen2balance (after Gen2Balance, arXiv 2606.22416).",
-        "A clip's label is the class that it was asked for. It is unchecked unless a `verdicts-*.json` lists it.",
+        "A clip's label is the class that it was asked for. It is unchecked unless its verdict is accept or reject.",
         "",
-        "`synthetic/<collection>/<class>/` holds the clips. Its `records-*.json` give each clip's hash, prompt, seed,",
-        "model revision and settings, and `prompts/` holds the profiles and prompts with the model that wrote them.",
+        '`datasets.load_dataset("data/synthetic")` gives each `video` with its `class`, `prompt`, `collection` and',
+        "`verdict`. `<collection>/<class>/` there holds the clips. Its `records-*.json` give each clip's hash, seed,",
+        "model revision and settings, and `data/prompts/` holds the profiles and prompts with their writer.",
         "The generator's licence applies to its output. Clips from a published pool, or imported from the paper's",
         "release (Gatti, Jenni, Caba Heilbron and Damen; CC BY-NC 4.0), keep their own terms.",
     ]

@@ -160,3 +160,14 @@ def table_lines(store: Store, table: TableSpec) -> list[Line]:
         order | line | row.info | {"B": row.B, "mode": row.mode, "seeds": len(row.seeds)} | table.varied[row.name]
         for line, row in zip(measured, table.rows, strict=True)
     ]
+
+
+def summary(table: TableSpec, lines: list[Line]) -> dict[str, Line]:
+    """Few enough figures for `dvc exp show`: the main row's by group, and then each other row's average.
+
+    The main row is the last with the paper's method, or else the last.
+    """
+    main = max(reversed(table.rows), key=lambda row: row.method == "gen2balance").name
+    by_row = {line["row"]: line for line in lines}
+    groups = {group: by_row[main][group] for group in ("avg", *accuracy.GROUPS) if by_row[main][group] is not None}
+    return {main: groups} | {row: {"avg": line["avg"]} for row, line in by_row.items() if row != main}

@@ -11,6 +11,7 @@ from gen2balance.errors import UserError
 from gen2balance.files import read_text, replace
 from gen2balance.names import digest, tag
 from gen2balance.workspace import params
+from gen2balance.workspace.create import template
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.ledger import LEDGER, Ledger
 
@@ -29,6 +30,15 @@ _COPIED_BLOCKS = {
 _FIXED_RULES = {"profiles", "prompts", "clips", "models", "scores", "row", "table", "leaks", "page"}
 """Copied rules that a workspace cannot replace with its own. It can replace those that run a job, such as `train`."""
 _INCLUDE = "include: driver.rules"
+_BEFORE_VIEWS = "        - results/${item}.tex: {cache: false}\n"
+_RELEASED_VIEWS = """\
+      metrics:
+        - results/${item}: {cache: false}
+      plots:
+        - results/per_class/${item}: {cache: false, x: rank, y: accuracy, x_label: "class, largest first"}
+        - results/curves/${item}: {cache: false, x: epoch, y: loss}
+"""
+_PLOT_TEMPLATE = "workflow/plots/rows.json"
 
 
 def version(root: Path) -> int:
@@ -99,11 +109,19 @@ def _use_packaged_rules(root: Path, upgrade: Upgrade) -> None:
         upgrade.files["Snakefile"] = snakefile.replace(_INCLUDE, "\n\n\n".join([*missing, _INCLUDE]))
 
 
-def _keep_fingerprints(root: Path, upgrade: Upgrade) -> None:
-    """DVC deletes a stage's outputs before it runs, unless they persist."""
-    if (root / "dvc.yaml").exists():
-        pattern = r"(data/inputs/\w+\.json: \{cache: false)\}"
-        upgrade.files["dvc.yaml"] = re.sub(pattern, r"\1, persist: true}", read_text(root / "dvc.yaml"))
+def _update_stages(root: Path, upgrade: Upgrade) -> None:
+    """The fingerprints persist, since DVC deletes other outputs before a stage runs. Tables get fewer, better views."""
+    if not (root / "dvc.yaml").exists():
+        return
+    text = re.sub(r"(data/inputs/\w+\.json: \{cache: false)\}", r"\1, persist: true}", read_text(root / "dvc.yaml"))
+    views = read_text(template() / "dvc.yaml").partition(_BEFORE_VIEWS)[2]
+    upgrade.files["dvc.yaml"] = text.replace(_BEFORE_VIEWS + _RELEASED_VIEWS, _BEFORE_VIEWS + views)
+    if views not in text and _BEFORE_VIEWS + _RELEASED_VIEWS not in text:
+        upgrade.notes.append(
+            f"Your edited table stage is kept. {template() / 'dvc.yaml'} has the new metrics and plots."
+        )
+    if not (root / _PLOT_TEMPLATE).exists():
+        upgrade.files[_PLOT_TEMPLATE] = read_text(template() / _PLOT_TEMPLATE)
 
 
 def _untrack_judgements(root: Path) -> None:
@@ -144,7 +162,7 @@ def apply(root: Path) -> Upgrade:
     if version(root) == VERSION:
         return upgrade
     _use_packaged_rules(root, upgrade)
-    _keep_fingerprints(root, upgrade)
+    _update_stages(root, upgrade)
     upgrade.files["params.yaml"] = params.completed(read_text(root / "params.yaml"), settings)
     for name, text in upgrade.files.items():
         if text is not None:
