@@ -19,12 +19,15 @@ class Answer:
     @classmethod
     def of(cls, store: Store, report: ReportSpec) -> "Answer | None":
         rows = [RowResult(store, row) for table in report.tables if table.name == report.lead for row in table.rows]
+        rows = [row for row in rows if row.labels]
+        if not rows:
+            return None
         fill = report.fill.row if report.fill else None
         filled = next((row for row in rows if (row.spec.table, row.spec.name) == fill), None)
         free = [row for row in rows if row.spec.is_free and (not filled or row.spec.is_paired_with(filled.spec))]
-        if not rows:
-            return None
-        return cls(max(reversed(free if filled else free or rows), key=_accuracy, default=None), filled)
+        if not free and not filled:
+            free = rows
+        return cls(max(reversed(free), key=_accuracy, default=None), filled)
 
     @cached_property
     def gain(self) -> Line | None:
@@ -37,4 +40,4 @@ class Answer:
 
 
 def _accuracy(row: RowResult) -> float:
-    return row.metrics["avg"] or 0.0
+    return row.metrics["avg"]

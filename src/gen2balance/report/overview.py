@@ -30,10 +30,6 @@ class Plot(NamedTuple):
     figure: Figure
     is_wide: bool = False
 
-    @property
-    def svg(self) -> bytes:
-        return plots.encode(self.figure, "svg")
-
 
 class TableSection(NamedTuple):
     spec: TableSpec
@@ -187,7 +183,7 @@ def render_report(store: Store, report: ReportSpec, key: str, folder: Path) -> s
         answer=answer,
         tables=[_table_section(table, lines[table.name]) for table in report.tables],
         classes=classes,
-        plots=figures,
+        plots=[(plot, plots.encode(plot.figure, "svg")) for plot in figures],
         confusions=_confusions(answer.chosen) if answer else None,
         leaks=leaks,
         advice=_advice(Advice(store, report.advice)) if report.advice else None,
