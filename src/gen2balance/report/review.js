@@ -232,7 +232,7 @@ const actions = {
   a: async () => {
     if (opening.blind) return;
     const seen = tiles.filter((tile) => tile.takes("accept"));
-    await saves; // A clip that was rejected a moment ago is not among the rest.
+    if (!(await saves)) return; // A clip that was rejected a moment ago is not among the rest.
     const rest = seen.filter((tile) => tile.verdict === "none" && tiles.includes(tile));
     judge(rest, "accept", false);
     const next = tiles.findIndex((tile) => tile.verdict === "none" && !rest.includes(tile));
