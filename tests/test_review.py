@@ -116,6 +116,7 @@ def test_a_clip_that_does_not_load_says_so_and_cannot_be_accepted(serve, page):
     page.route("**/clip/1?*", lambda route: route.abort(), times=1)
     page.goto(server.url)
     press(page, "y", 1)
+    expect(page.locator("#fault")).to_contain_text("has not played")
     expect(page.locator("#tiles .trouble:visible")).to_contain_text(["not a readable video", "does not answer"])
     expect(page.locator("#tiles button.accept:enabled")).to_have_count(10)
     page.keyboard.press("a")

@@ -189,7 +189,8 @@ function goToUnjudged(toGroup) {
 
 // Saves run in order. One that fails also stops the turn of the page that waits for it.
 function judge(chosen, verdict, advance) {
-  if (!chosen.length || !chosen.every((tile) => tile?.takes(verdict))) return;
+  if (!chosen[0]) return;
+  if (!chosen.every((tile) => tile.takes(verdict))) return say("Not saved, since that clip has not played on screen yet.");
   const index = tiles.indexOf(chosen[0]);
   const place = { group, position: page.start + index };
   const save = (saves = saves.then(async (earlier) => {

@@ -56,8 +56,8 @@ _FAMILIES = {
 }
 MODES = {
     "frozen": "A frozen encoder is a pretrained network used as it is, with only a small classifier fitted on top.",
-    "cached": "The last block of a pretrained network was trained, in cached mode: from stored views of each clip.",
-    "exact": "The last block of a pretrained network was trained, in exact mode: from new views at every step.",
+    "cached": "The last block of a pretrained network was trained, from stored views of each clip (cached mode).",
+    "exact": "The last block of a pretrained network was trained, from new views at every step (exact mode).",
 }
 _IN_CAPTIONS = [
     ("Seed", "one run of training, with its own random draws"),
