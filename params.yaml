@@ -51,7 +51,9 @@ generator:
   backend: diffusers                  # diffusers, stills, pool, sketch, or your own as FILE.py:NAME.
   options: {}                         # Keyword arguments for your own generator.
   model: Wan-AI/Wan2.1-T2V-14B-Diffusers # A hub id or a folder. Its last name identifies it, so a local copy keeps the clips.
-  preset: paper                       # paper or fast.
+  preset: paper                       # paper, fast, or turbo, which is cheapest and runs turbo_model.
+  turbo_model: FastVideo/FastWan2.1-T2V-1.3B-Diffusers # The turbo preset's hub id or folder. Every other preset runs `model`.
+  tiny_decoder: lightx2v/Autoencoders/taew2_1.safetensors # Decodes turbo's clips if it agrees with the model's own decoder; or none.
   offload: none                       # blocks streams the model from main memory, for a small GPU.
   pool: null                          # A folder of class folders or a list file, for the pool backend.
   publish_pool: false                 # Whether the pool's videos are versioned and pushed, like generated clips.
@@ -131,7 +133,7 @@ filter:
 studies:
   classes: 10                         # Classes of table6, writers and presets: their names, or how many.
   scaling: [0, 50, 100, 200, 330, 500, 750, 990] # Values of B in the scaling table.
-  presets: [paper, fast]              # Rows of the presets table.
+  presets: [paper, fast, turbo]       # Rows of the presets table.
   stills_model: Qwen/Qwen-Image       # The text-to-image model of table4.
   held_back: 5                        # Generated clips a class that the forgetting table tests on.
   writers:                            # Further rows of the writers table: name, then `prompts` keys.
