@@ -113,6 +113,7 @@ def test_experiments_lose_and_repeat_nothing(lab):
     space.assert_kept(made)
 
 
+@pytest.mark.slow
 def test_temporary_and_queued_experiments_share_the_store(lab):
     space = lab(B=3)
     shutil.move(space.videos, space.root / "data/real")  # Ignored by git, so absent from an experiment's copy.
@@ -134,7 +135,7 @@ def test_temporary_and_queued_experiments_share_the_store(lab):
     space.assert_kept(made)
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def remote(request, tmp_path, monkeypatch):
     """The commands that add a remote."""
     if request.param == "folder":

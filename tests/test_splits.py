@@ -149,7 +149,7 @@ def test_a_source_that_was_on_both_sides_is_moved_and_that_is_said(folder):
 def test_a_format_1_manifest_keeps_its_split(folder, options):
     """Format 1 knew nothing of look-alikes, and left out the clips that a long tail did not take."""
     then = look(folder, look_alikes=False, **options).manifest
-    origin = {"name", "full", "skip_unreadable", "label_column", "folds", "final_fit", "look_alikes"}
+    origin = {"name", "descriptions", "full", "skip_unreadable", "label_column", "folds", "final_fit", "look_alikes"}
     origin = surveying.digest(Dataset(train="clips", **options).model_dump(exclude=origin))
     clips = [clip[:5] for clip in then.clips if clip.split != "unused"]
     saved = {"origins": {"train": origin, "test": origin}, "benchmark": "none", "reordered": False, "clips": clips}

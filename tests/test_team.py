@@ -156,6 +156,7 @@ def test_a_pool_stays_private_unless_it_is_published(lab):
     assert not list(space.root.glob("data/synthetic/*/*/*")) and len(space.clips()) == 6
 
 
+@pytest.mark.slow
 def test_a_shared_store_publishes_and_frees_only_each_projects_own(lab, tmp_path, monkeypatch):
     one, two = (lab(name, store=str(tmp_path / "store"), dataset__name=name) for name in ("one", "two"))
     one.store = two.store = tmp_path / "store"
@@ -364,6 +365,7 @@ def test_init_says_that_it_nests_and_empty_settings_are_refused(lab):
         config.load(space.root / "params.yaml")
 
 
+@pytest.mark.slow
 def test_gc_frees_what_nothing_uses_for_good_and_never_a_clip(lab):
     space = lab(B=2)
     space.run("dvc exp run -q -n first")

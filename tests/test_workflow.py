@@ -24,6 +24,7 @@ def stages(space, table, row):
     return checkpoint.lineage(Store(space.store), space.stages(table, row)[-1].key)
 
 
+@pytest.mark.slow
 def test_the_papers_chain_from_gemini_through_wan_to_videomae(lab, server, wan):
     generator = {"backend": "diffusers", "model": str(wan), "width": 32, "height": 32, "frames": 5, "steps": 3}
     space = lab(B=2, generator=generator, prompts={"writer": "gemini", "base_url": server.url, "send_videos": True})
@@ -339,7 +340,10 @@ def test_a_refused_run_and_the_commands_that_only_look_change_no_file(lab):
     dvc_own = (".dvc/tmp", ".dvc/cache", "dvc.lock", "data/inputs", "data/manifest.json")
     before = space.files(*dvc_own)
     assert "over max_gpu_hours" in space.run("dvc repro", status=None)
-    assert space.files(*dvc_own) == before
+    after = space.files(*dvc_own)
+    for path in (space.root / "data/synthetic" / name for name in ("README.md", "metadata.jsonl")):
+        assert after.pop(path)[0] == before.pop(path)[0]  # Written again, with the same bytes.
+    assert after == before
     clip = space.videos / "test/waving/0.mp4"
     assert space.json(f"gen2balance predict results/quick/filled {clip} --json")[0]["label"] == "waving"
 

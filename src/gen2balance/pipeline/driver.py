@@ -254,8 +254,8 @@ class Driver:
         if plan.missing:
             note(f"Plan: {'at most ' if plan.round else ''}{plan.bill}.")
         if plan.blockers:
-            if _under_dvc():  # DVC has removed the stage's outputs.
-                links.link_out(workspace)
+            if _under_dvc():
+                links.restore_outputs(workspace)
             _stop(bullets("This run cannot start:", plan.blockers))
         for message in plan.notes if not self._has_started else ():
             note(message)

@@ -117,6 +117,13 @@ def link_out(workspace: Workspace) -> None:
         _link_out(workspace.store.root / part, workspace.root / tracked, part, publishes)
 
 
+def restore_outputs(workspace: Workspace) -> None:
+    """Puts back what DVC removed before a stage that was then refused."""
+    link_out(workspace)
+    held = ledger.held(workspace.store).only(workspace.owns)
+    video_folder.describe(workspace, dataset_card(workspace.store, held.clips))
+
+
 def publish(workspace: Workspace, *, whole: bool = False) -> None:
     """Brings the tracked folders, the views, the ledger and the card up to date.
 
