@@ -48,7 +48,7 @@ def measure(clips: int, scratch: Path) -> dict[str, dict[str, float]]:
             (folder := scratch / split / f"class {number}").mkdir(parents=True)
             video.write(folder / "0.mp4", rng.integers(256, size=(4, 16, 16, 3), dtype=np.uint8), 25)
     settings = [f"dataset.train={scratch}/train", f"dataset.test={scratch}/test", f"backbone.model={scratch}/backbone"]
-    settings += ["backbone.frames=2", "train.epochs=1", "cache.max_views=2", "prompts.writer=template"]
+    settings += ["backbone.frames=2", "train.epochs=1", "cache.max_views=2", "prompts.writer=template", "tables=table5"]
     create.create(space, None, [*settings, f"B={-(-clips // CLASSES) + 1}", "max_gpu_hours=1e5"])
     timed("gen2balance check", space)
     found["plan"] = timed("gen2balance plan", space)
