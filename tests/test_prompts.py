@@ -312,9 +312,7 @@ def test_the_local_writer_with_real_weights(data, tmp_path):
     for name in clips:
         prompt_log = PromptLog(store, "s", name)
         print(prompt_log.profile(), prompt_log.prompts())
-        assert (
-            len(prompt_log.profile().definition.split()) > 5 and prompt_log.replies()[0]["input_tokens"] > 2 * 4 * 64
-        )
+        assert len(prompt_log.profile().definition.split()) > 5 and prompt_log.replies()[0]["input_tokens"] > 2 * 4 * 64
         assert len({p["text"] for p in prompt_log.prompts()}) == 2 and all(
             name.lower() in p["text"] for p in prompt_log.prompts()
         )

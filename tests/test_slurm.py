@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import random_models
 from ordinary_user import OrdinaryUser
 from support import Lab, wait_for
 
@@ -291,3 +292,14 @@ def test_big_classes_are_cut_to_fit_the_profiles_time_limit(lab):
     assert space.jobs("--profile slurm clips")["generate"] == canary + 6  # 96 clips of 394 s fit in 12 hours.
     space.run("sed -i 's/runtime: 720/runtime: 240/' slurm/config.yaml")
     assert space.jobs("--profile slurm clips")["generate"] == canary + 12
+
+
+@pytest.mark.slurm
+def test_a_budgets_rounds_on_the_cluster_equal_the_local_ones(lab, cluster, tmp_path):
+    encoders = [str(random_models.encoder("dinov2", tmp_path / "encoder"))]
+    settings = {"tables": ["best"], "encoders": encoders, "fill": {"budget": 2}, "train__precision": "fp32"}
+    here, there = (lab(name, device="cpu", **settings) for name in ("here", "there"))
+    there.run("snakemake --profile slurm")
+    while here.plan("results/best.csv").graph.jobs:
+        here.build("results/best.csv")
+    assert there.table("best") == here.table("best") and there.clips() == here.clips() and len(here.clips()) == 2
