@@ -33,6 +33,12 @@ class Clip(NamedTuple):
     """0 if it is one frame, or if format 1 recorded it."""
 
 
+def shared_sources(clips: list[Clip]) -> dict[str, str]:
+    """By uid, the source of each clip that shares it with another of these."""
+    sizes = Counter(clip.source for clip in clips)
+    return {clip.sha256[:16]: clip.source for clip in clips if sizes[clip.source] > 1}
+
+
 @dataclass
 class Manifest:
     clips: list[Clip]

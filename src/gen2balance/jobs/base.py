@@ -85,8 +85,13 @@ class ResultJob(Job):
     key: str
 
     @property
-    @abstractmethod
-    def files(self) -> list[Path]: ...
+    def name(self) -> str:
+        """This and `files` serve a job with one output and no wildcard. Any other gives its own."""
+        return self.kind
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.root / self.output]
 
     @property
     def target(self) -> str:

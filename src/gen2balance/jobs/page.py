@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from pathlib import Path
 
 from gen2balance.files import replace
 from gen2balance.jobs.base import ResultJob
@@ -15,14 +14,6 @@ class WriteReport(ResultJob):
     output = "results/report.html"
 
     report: ReportSpec
-
-    @property
-    def name(self) -> str:
-        return self.kind
-
-    @property
-    def files(self) -> list[Path]:
-        return [self.root / self.output]
 
     def run(self, store: Store) -> None:
         from gen2balance.report.overview import render_report

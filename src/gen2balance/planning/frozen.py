@@ -1,13 +1,13 @@
 """The rows that fit a head on frozen encoders: their jobs and keys, and the embedding that those need first."""
 
 import statistics
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
 from gen2balance.config import FrozenModel, Precision, Settings
+from gen2balance.data.manifest import shared_sources
 from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId
 from gen2balance.jobs.clips import ClipSet
@@ -96,8 +96,7 @@ class Frozen:
     @staticmethod
     def _shared_sources(sets: ClipSets, with_pool: bool) -> dict[str, str]:
         clips = sets.manifest.split("train") + (sets.manifest.split("pool") if with_pool else [])
-        sizes = Counter(clip.source for clip in clips)
-        return {clip.sha256[:16]: clip.source for clip in clips if sizes[clip.source] > 1}
+        return shared_sources(clips)
 
     def inputs(self, settings: Settings, sets: ClipSets, clips: ClipSet) -> HeadInputs:
         """At this machine's precision, with seed 0 and with no filter."""

@@ -1,6 +1,5 @@
 """The jobs that write the files under results/."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from gen2balance.data.groups import fill_target
-from gen2balance.data.manifest import Clip
+from gen2balance.data.manifest import Clip, shared_sources
 from gen2balance.errors import UserError
 from gen2balance.files import file_hash
 from gen2balance.jobs.advice import WriteAdvice
@@ -94,8 +93,7 @@ class Results:
 
     @cached_property
     def shared_sources(self) -> dict[str, str]:
-        sizes = Counter(clip.source for clip in self.manifest.scored)
-        return {clip.sha256[:16]: clip.source for clip in self.manifest.scored if sizes[clip.source] > 1}
+        return shared_sources(self.manifest.scored)
 
     @cached_property
     def test_paths(self) -> dict[str, str]:

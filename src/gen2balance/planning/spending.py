@@ -34,8 +34,7 @@ def due_round(experiments: Experiments) -> tuple[ChooseRound, Score | None] | No
     inputs, quality = experiments.head_inputs("filled", settings, selections)
     size = round_size(budget, log.bought().total())
     own = [selections[name] for name in sets.classes]
-    by_class = selector.lacking(settings)
-    lacking = [by_class[name] for name in sets.classes]
+    lacking = [experiments.lacking[name] for name in sets.classes]
     obtainable = [len(clips.source.pool) - len(clips.ids) if clips.source.collection.is_pool else size for clips in own]
     basis = _basis(inputs, lacking, obtainable)
     if log.rounds and not log.rounds[-1].order and log.rounds[-1].basis == basis:
