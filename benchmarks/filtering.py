@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from folds import Bench, Fold, arguments
+from folds import Bench, Fold, arguments, overrides
 
 from gen2balance import hardware, hub
-from gen2balance.config import Filter, Scoring
+from gen2balance.config import Filter, Scoring, Settings
 from gen2balance.data.listing import read_folder
 from gen2balance.features.layout import Example
 from gen2balance.files import file_hash
@@ -22,6 +22,7 @@ from gen2balance.scoring import measures, questions
 from gen2balance.scoring.embeddings import Embeddings
 from gen2balance.scoring.encoders.measuring import ImageModel
 from gen2balance.scoring.selection import select
+from gen2balance.workspace.presets import PRESETS
 
 NOISE = 0.3
 
@@ -65,7 +66,8 @@ def main() -> None:
             vectors = (images.clips([Example(file_hash(f), f, 0) for f in kind]) for kind in files)
             print(json.dumps({"auroc": round(swapped_auroc(*vectors), 4)}))
             return
-        bench = Bench(args.data, args.set, scratch)
+        small = Settings().changed(PRESETS["small"] | {"B": 20})
+        bench = Bench(args.data, small.changed(overrides(args.set)), scratch)
         clean = [
             bench.final(seed) if args.test else bench.fold(seed) for seed in range(args.first, args.first + args.runs)
         ]

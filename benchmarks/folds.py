@@ -2,17 +2,19 @@
 
 import argparse
 import copy
+import csv
 import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from safetensors.torch import load_file, save
 
 from gen2balance import hardware, hub
-from gen2balance.config import Settings
+from gen2balance.config import VIEWING, Settings
 from gen2balance.data import listing, splits
 from gen2balance.data.groups import groups
 from gen2balance.evaluation import accuracy
@@ -23,14 +25,11 @@ from gen2balance.features.cache import TokenCache
 from gen2balance.features.extractor import FeatureExtractor
 from gen2balance.features.layout import Example, views_for
 from gen2balance.features.token_sampler import TokenSampler
-from gen2balance.files import file_hash
+from gen2balance.files import file_hash, parse_yaml, replace
 from gen2balance.names import digest
 from gen2balance.planning.code import Code
 from gen2balance.training import loop
 from gen2balance.training.methods import METHODS, scheduled
-from gen2balance.workspace.create import settings_for
-
-HELD_OUT = 0.25
 
 
 def arguments(description: str, runs: int) -> argparse.ArgumentParser:
@@ -38,9 +37,26 @@ def arguments(description: str, runs: int) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, help="a folder with train/ and pool/, each of class folders")
     parser.add_argument("--runs", type=int, default=runs, help="folds, each with its own seed")
     parser.add_argument("--first", type=int, default=0, help="the first fold's seed")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="on top of the small preset")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a further setting")
     parser.add_argument("--cache", type=Path, help="a folder in which to keep views and results between calls")
     return parser
+
+
+def overrides(assignments: Sequence[str]) -> dict:
+    return {key: parse_yaml(value, key) for key, _, value in (text.partition("=") for text in assignments)}
+
+
+def read_part(data: Path, part: str) -> list[listing.Entry]:
+    """The clips of a folder, with the sources that PART.csv gives if it is there."""
+    table = data / f"{part}.csv"
+    rows = csv.DictReader(table.read_text().splitlines()) if table.exists() else []
+    given = {row["path"]: row["source"] for row in rows}
+    return [
+        entry._replace(
+            path=str(data / part / entry.path), source=given.get(f"{part}/{entry.path}") or entry.source or entry.path
+        )
+        for entry in listing.read_folder(data / part)
+    ]
 
 
 @dataclass(frozen=True)
@@ -53,33 +69,35 @@ class Fold:
 
 
 class Bench:
-    def __init__(self, data: Path, assignments: Sequence[str], scratch: Path) -> None:
+    def __init__(self, data: Path, settings: Settings, scratch: Path, held_out: float = 0.25) -> None:
         hardware.one_thread_each()
-        self.data = data
-        self.settings: Settings = settings_for(scratch, "small", ["B=20", *assignments])
+        self.data, self.settings, self.held_out = data, settings, held_out
         self.device, self.folder = hardware.best_device(), hub.locate(self.settings.backbone.model, download=True)
         self.config = read_config(self.folder, self.settings.backbone)
         self.extractor = FeatureExtractor(weights.load_trunk(self.folder, self.config), self.settings, self.device)
         self.token_sampler = TokenSampler(self.extractor, weights.load_top(self.folder, self.config, 1))
-        found = {part: listing.read_folder(data / part) for part in ("train", "pool")}
-        self.entries = [
-            e._replace(path=str(data / part / e.path), source=e.source or e.path) for part in found for e in found[part]
-        ]
-        self.profile = Counter(entry.label for entry in found["train"])
+        train = read_part(data, "train")
+        self.entries = train + read_part(data, "pool")
+        self.profile = Counter(entry.label for entry in train)
         self.classes = sorted(self.profile)
-        seen = {"backbone": True, "video": True, "augment": True, "train": {"drop_path", "precision"}}
+        seen = VIEWING | {"augment": True, "train": {"drop_path", "precision"}}
         self.scratch = scratch / digest([Code().tokens(self.settings), self.settings.model_dump(include=seen)])
-        self.extractor.scoring_views = cache(self.extractor.scoring_views)
+        self.extractor.scoring_views = partial(self._stored_scoring_views, self.extractor.scoring_views)
 
-    def variant(self, overrides: dict) -> "Bench":
+    def _stored_scoring_views(self, make, path: str):
+        if not (file := self.scratch / "scoring" / file_hash(path)).exists():
+            replace(file, save({"tokens": make(path)}))
+        return load_file(file, str(self.device))["tokens"]
+
+    def variant(self, settings: Settings) -> "Bench":
         """The same trunk and augmentation, with other settings of the cache or the loop."""
         other = copy.copy(self)
-        other.settings = self.settings.changed(overrides)
+        other.settings = settings
         return other
 
     def fold(self, seed: int) -> Fold:
         """Holds out whole source videos, draws the real counts from the rest, and fills with what is left."""
-        rest, held = splits.hold_out(self.entries, HELD_OUT, seed)
+        rest, held = splits.hold_out(self.entries, self.held_out, seed)
         classes = [splits.by_class(rest)[name] for name in self.classes]
         shuffled = [
             [own[n] for n in np.random.default_rng([seed, label]).permutation(len(own))]
@@ -89,21 +107,21 @@ class Bench:
 
     def final(self, seed: int) -> Fold:
         """The real training set filled from the pool, and the test clips. Never for choosing anything."""
-        tests = [e._replace(path=str(self.data / "test" / e.path)) for e in listing.read_folder(self.data / "test")]
-        return self._filled(seed, [splits.by_class(self.entries)[name] for name in self.classes], tests)
+        classes = [splits.by_class(self.entries)[name] for name in self.classes]
+        return self._filled(seed, classes, read_part(self.data, "test"))
 
     def _filled(self, seed: int, classes: list[list[listing.Entry]], held: list[listing.Entry]) -> Fold:
         real, added, counts = [], [], []
         for name, own in zip(self.classes, classes, strict=True):
             counts.append(count := min(len(own), self.profile[name]))
             filled = own[: max(count, self.settings.B or 0)]
-            real += [self._example(entry, views_for(count, self.settings.cache)) for entry in own[:count]]
+            real += [self.example(entry, views_for(count, self.settings.cache)) for entry in own[:count]]
             added += [
-                self._example(entry, views_for(len(filled), self.settings.cache), True) for entry in filled[count:]
+                self.example(entry, views_for(len(filled), self.settings.cache), True) for entry in filled[count:]
             ]
-        return Fold(seed, real, added, [self._example(entry) for entry in held], counts)
+        return Fold(seed, real, added, [self.example(entry) for entry in held], counts)
 
-    def _example(self, entry: listing.Entry, views: int = 0, generated: bool = False) -> Example:
+    def example(self, entry: listing.Entry, views: int = 0, generated: bool = False) -> Example:
         return Example(file_hash(entry.path)[:16], entry.path, self.classes.index(entry.label), views, generated)
 
     def cached(self, examples: Sequence[Example], depth: int) -> sources.Source:

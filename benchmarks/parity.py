@@ -1,109 +1,130 @@
 """Row (g) in `cached` mode against `exact` mode, paired over validation folds, with real weights.
 
-The exact arm gives each clip fresh views in every epoch. The folds share those views, which no single run can tell,
-and that spares the trunk all but one run's work. But then the luck of one set of views would not average out over the
-folds, so the arms have common random numbers: in stage 1, a clip's nth exact view is augmented as its nth cached one
-is. Each --arm is a further cached arm, with other settings.
+The settings are the k100-lt preset's, with a small backbone and small classes. `cache.class_views` shrinks with B, so a
+clip has as many views as in K100-LT, and each is seen as often. Each --arm is a further cached arm, with other settings.
+
+The arms share no augmentation. Every run of a cached arm draws its own views. The exact arm never sees a view twice in
+a run, but its runs take one store of views, each in its own order, which spares the trunk all but one run's work.
 """
 
 import json
+import math
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
-from folds import Bench, arguments, interval
-from safetensors.torch import load_file, save
+from folds import Bench, Fold, arguments, interval, overrides
 
 from gen2balance import hardware
+from gen2balance.config import Settings
 from gen2balance.features.cache import view_rng
 from gen2balance.features.layout import Example
 from gen2balance.features.token_sampler import TokenBatch
-from gen2balance.files import file_hash, parse_yaml, read_json, replace
-from gen2balance.names import digest
+from gen2balance.files import file_hash, read_json, temporary_path
+from gen2balance.names import digest, seed_of
 from gen2balance.planning.code import Code
+from gen2balance.workspace.presets import PRESETS
+
+SMALLER = {"B": 16, "backbone": {"model": "facebook/dinov2-small", "frames": 2, "size": 84}, "video.stride": 8}
+HELD_OUT = 1 / 3
 
 
-class SharedExact:
-    def __init__(self, bench: Bench, examples: Sequence[Example], depth: int) -> None:
-        self.bench, self.examples, self.depth, self.repeats = bench, examples, depth, bench.settings.train.repeats
+def scaled_down(changes: dict) -> Settings:
+    full = Settings().changed(PRESETS["k100-lt"])
+    small = full.changed(SMALLER).changed(changes)
+    return small.changed({"cache.class_views": math.ceil(small.cache.class_views * small.B / full.B)})
 
-    def fresh(self, clip: Example, epoch: int) -> torch.Tensor:
-        bench, first = self.bench, epoch * self.repeats
-        if not (file := bench.scratch / f"exact-{self.repeats}" / f"{clip.uid}.{self.depth}.{epoch}").exists():
-            name = f"{clip.uid} in stage {self.depth}" if self.depth else clip.uid
-            rngs = [view_rng(name, view) for view in range(first, first + self.repeats)]
-            replace(file, save({"tokens": bench.extractor.training_views(clip.path, rngs, same_frames=True).half()}))
-        return load_file(file, str(bench.device))["tokens"]
+
+class FreshViews:
+    """For each clip, as many whole views as both stages ask for."""
+
+    def __init__(self, bench: Bench) -> None:
+        train = bench.settings.train
+        self.bench, self.repeats, self.epochs = bench, train.repeats, train.epochs + train.stage2_epochs
+        self.folder = bench.scratch / f"exact-{self.epochs}x{self.repeats}"
+        clips = {clip.uid: clip for clip in map(bench.example, bench.entries)}
+        self.views = dict(zip(clips, hardware.prefetch_map(self._stored, clips.values()), strict=True))
+
+    def _stored(self, clip: Example) -> np.ndarray:
+        """(epochs, repeats, groups, tokens, width)"""
+        if not (file := self.folder / clip.uid).exists():
+            rngs = [view_rng(f"exact {clip.uid}", view) for view in range(self.epochs * self.repeats)]
+            views = self.bench.extractor.training_views(clip.path, rngs, repeats=self.repeats)
+            with temporary_path(file) as unfinished, unfinished.open("wb") as out:
+                np.save(out, views.half().unflatten(0, (self.epochs, -1)).cpu().numpy())
+                unfinished.replace(file)
+        return np.load(file, mmap_mode="r")
+
+
+class Exact:
+    """A stage's source of tokens."""
+
+    def __init__(self, fresh: FreshViews, seed: int, examples: Sequence[Example], depth: int) -> None:
+        self.repeats, self.device = fresh.repeats, fresh.bench.device
+        self.views = [fresh.views[clip.uid] for clip in examples]
+        self.first = depth * fresh.bench.settings.train.epochs
+        self.orders = [np.random.default_rng(seed_of(clip.uid, seed)).permutation(fresh.epochs) for clip in examples]
 
     def batches(self, batches, epoch, rng):
         for batch in batches:
-            yield TokenBatch(torch.cat([self.fresh(self.examples[n], epoch) for n in batch]).float())
+            views = np.concatenate([self.views[n][self.orders[n][self.first + epoch]] for n in batch])
+            yield TokenBatch(torch.from_numpy(views).to(self.device).float())
 
 
-class Jittered:
-    """Feature-space augmentation after FroFA (CVPR 2024): each channel of a view shifts by a share of its range."""
-
-    def __init__(self, bench: Bench, share: float, examples: Sequence[Example], depth: int) -> None:
-        self.source, self.share, self.repeats = bench.cached(examples, depth), share, bench.settings.train.repeats
-
-    def batches(self, batches, epoch, rng):
-        for views in self.source.batches(batches, epoch, rng):
-            low, high = views.tokens.flatten(1, 2).aminmax(dim=1)
-            shift = low.new_tensor(rng.uniform(-self.share, self.share, low.shape)) * (high - low)
-            yield views._replace(tokens=views.tokens + shift[:, None, None])
+def redrawn(fold: Fold) -> Fold:
+    """A clip's name seeds its cached views, so new names give this run a draw of its own."""
+    real, added = (
+        [clip._replace(uid=digest([clip.uid, fold.seed])) for clip in clips] for clips in (fold.real, fold.added)
+    )
+    return replace(fold, real=real, added=added)
 
 
-def cached_arm(bench: Bench, text: str) -> tuple[Bench, Callable | None]:
-    overrides = {key: parse_yaml(value, key) for key, _, value in (part.partition("=") for part in text.split())}
-    jitter = overrides.pop("jitter", 0)
-    arm = bench.variant(overrides)
-    return arm, partial(Jittered, arm, jitter) if jitter else None
-
-
-def main() -> None:
-    parser = arguments(__doc__, runs=15)
-    parser.add_argument("--arm", action="append", default=[], help="such as 'cache.max_views=2 jitter=0.1'")
-    parser.add_argument("--test", action="store_true", help="train on train/ and pool/, and score test/")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.data, args.set, args.cache or Path(scratch))
-        arms = {"exact": (bench, partial(SharedExact, bench)), "cached": (bench, None)}
-        arms |= {text: cached_arm(bench, text) for text in args.arm}
-        found = compare(arms, Bench.final if args.test else Bench.fold, range(args.first, args.first + args.runs))
-    print(json.dumps(found, indent=1))
-
-
-def compare(arms, fold, seeds: Sequence[int]) -> dict:
+def compare(bench: Bench, arms: dict[str, Settings], seeds: Sequence[int]) -> dict:
     scripts = [file_hash(Path(__file__).with_name(name)) for name in ("parity.py", "folds.py")]
-    code = digest([Code().everything(), scripts])
+    kept = bench.scratch / f"runs-{digest([Code().everything(), scripts])}"
+    kept.mkdir(parents=True, exist_ok=True)
+    fresh = FreshViews(bench)
 
-    def scores(name: str, seed: int) -> dict[str, float]:
-        bench, source = arms[name]
-        drawn = fold(bench, seed)
-        key = digest([name, repr(drawn), bench.settings.model_dump(), code])
-        if not (file := bench.scratch / "runs" / key).exists():
-            replace(file, json.dumps(bench.run(drawn, source=source)))
+    def scores(job: tuple[int, str]) -> dict[str, float]:
+        seed, name = job
+        arm = bench.variant(arms[name])
+        exact = arm.settings.train.mode == "exact"
+        if not (file := kept / f"{seed}-{digest(arm.settings.model_dump())}").exists():
+            fold = arm.fold(seed)
+            found = arm.run(fold, source=partial(Exact, fresh, seed)) if exact else arm.run(redrawn(fold))
+            file.write_text(json.dumps(found))
+        print(seed, name, file.read_text(), file=sys.stderr, flush=True)
         return read_json(file)
 
-    def run(seed: int) -> dict[str, dict[str, float]]:
-        found = {name: scores(name, seed) for name in arms}
-        print(seed, json.dumps(found), file=sys.stderr, flush=True)
-        return found
-
-    runs = list(hardware.prefetch_map(run, seeds))
+    jobs = [(seed, name) for seed in seeds for name in arms]
+    runs = dict(zip(jobs, hardware.prefetch_map(scores, jobs), strict=True))
     return {
         name: {
             group: {
-                "accuracy": interval([run[name][group] for run in runs])["mean"],
-                "minus_exact": interval([run[name][group] - run["exact"][group] for run in runs]),
+                "accuracy": interval([runs[seed, name][group] for seed in seeds])["mean"],
+                "minus_exact": interval([runs[seed, name][group] - runs[seed, "exact"][group] for seed in seeds]),
             }
             for group in ("avg", "few")
         }
         for name in arms
     }
+
+
+def main() -> None:
+    parser = arguments(__doc__, runs=15)
+    parser.add_argument("--arm", action="append", default=[], help="such as 'cache.tokens=0.25 train.repeats=1'")
+    args = parser.parse_args()
+    changes = overrides(args.set)
+    arms = {"exact": {"train.mode": "exact"}, "cached": {}} | {text: overrides(text.split()) for text in args.arm}
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(args.data, scaled_down(changes), args.cache or Path(scratch), HELD_OUT)
+        settings = {name: scaled_down(changes | own) for name, own in arms.items()}
+        print(json.dumps(compare(bench, settings, range(args.first, args.first + args.runs)), indent=1))
 
 
 if __name__ == "__main__":

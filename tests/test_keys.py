@@ -101,7 +101,7 @@ def test_harmless_edits_rebuild_nothing(space, tmp_path):
         ("training/losses.py", ".logit()", ".log()", TRAINED, ["livt"]),
         ("training/mixing.py", "decay: float = 0.25", "decay: float = 0.5", TRAINED, ["gen2balance-lmr", "lmr"]),
         ("training/heads.py", "(classes - 1)) ** 0.5", "classes) ** 0.5", TRAINED, ["ewb-fdr"]),
-        ("features/sources.py", "same_frames=True", "same_frames=False", TRAINED, ["exact"]),
+        ("features/sources.py", "repeats=self.repeats)", "repeats=1)", TRAINED, ["exact"]),
         ("features/architectures.py", '"crop_size"', '"crop_size", key_bias=False', TRAINED | {"cache"}, ["vjepa2"]),
         ("scoring/measures.py", "SHARPNESS = 2.0", "SHARPNESS = 3.0", TRAINED | {"score"}, ["weighted"]),
         ("features/frames.py", "[room // 2]", "[0]", FILES | {"evaluate"}, []),

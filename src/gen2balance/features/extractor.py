@@ -68,15 +68,15 @@ class FeatureExtractor:
                 parts.append(self.trunk(torch.stack(list(views[start : start + step])), some))
         return torch.cat(parts)
 
-    def training_views(self, path: str, rngs: Sequence[np.random.Generator], *, same_frames: bool = False) -> Tensor:
-        """One view for each generator, which alone decides it."""
+    def training_views(self, path: str, rngs: Sequence[np.random.Generator], *, repeats: int = 1) -> Tensor:
+        """One view for each generator. Each run of `repeats` views shows the frames that its first generator chose."""
         settings = self.settings
         config = self.config
         file, timeline = self._open(path)
         wanted = [
             timeline[frames.training_frames(len(timeline), config.frames, settings.video.stride, rng)] for rng in rngs
         ]
-        windows = self._windows(file, wanted[:1] * len(rngs) if same_frames else wanted)
+        windows = self._windows(file, [wanted[n - n % repeats] for n in range(len(rngs))])
         views = [
             augment(w, config.size, settings.augment, rng, self.normalise) for w, rng in zip(windows, rngs, strict=True)
         ]

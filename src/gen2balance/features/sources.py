@@ -34,9 +34,8 @@ class Exact:
 
     def batches(self, batches: Sequence[Indices], epoch: int, rng: np.random.Generator) -> Iterator[TokenBatch]:
         def view(job: tuple[int, np.random.Generator]) -> Tensor:
-            return self.extractor.training_views(
-                self.examples[job[0]].path, job[1].spawn(self.repeats), same_frames=True
-            )
+            path = self.examples[job[0]].path
+            return self.extractor.training_views(path, job[1].spawn(self.repeats), repeats=self.repeats)
 
         clips = prefetch_map(view, ((index, rng.spawn(1)[0]) for batch in batches for index in batch))
         for batch in batches:
