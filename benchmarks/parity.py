@@ -1,7 +1,7 @@
 """Row (g) in `cached` mode against `exact` mode, paired over validation folds, with real weights.
 
 The settings are the k100-lt preset's, with a small backbone and small classes. `cache.class_views` shrinks with B, so a
-clip has as many views as in K100-LT, and each is seen as often. Each --arm is a further cached arm, with other settings.
+clip has as many views as in K100-LT, and each is seen as often. Each --arm is a cached arm with other settings.
 
 The arms share no augmentation. Every run of a cached arm draws its own views. The exact arm never sees a view twice in
 a run, but its runs take one store of views, each in its own order, which spares the trunk all but one run's work.

@@ -10,7 +10,7 @@ from pathlib import Path
 from timing import timed
 
 from gen2balance.data import benchmarks
-from gen2balance.data.listing import GENERATED
+from gen2balance.data.public import GENERATED
 from gen2balance.pipeline import gpus
 from gen2balance.planning.experiments import Experiments
 from gen2balance.workspace import create, ledger, params

@@ -25,7 +25,7 @@ def in_rounds(data, wordings, split, budget):
     while bought.sum() < budget:
         clips = data.training_clips(split.train, split.added(bought), asked_for(bought))
         probe = fit_probe(clips, data.stored.layout, wordings, seed=0)
-        order = next_round(probe, clips, room - bought, round_size(budget, bought.sum()))
+        order = next_round(probe, clips, Recognition.of(probe, clips), room - bought, round_size(budget, bought.sum()))
         if not order:
             break
         bought += np.bincount(order, minlength=len(bought))

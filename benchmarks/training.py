@@ -23,7 +23,7 @@ from gen2balance.features import sources
 from gen2balance.features.backbones import BackboneConfig
 from gen2balance.features.cache import TokenCache
 from gen2balance.features.extractor import FeatureExtractor
-from gen2balance.features.layout import Example, view_bytes, views_for
+from gen2balance.features.layout import Example, view_bytes, views_of_fill
 from gen2balance.features.token_sampler import TokenSampler
 from gen2balance.features.vit import Top, Trunk
 from gen2balance.training import loop
@@ -89,10 +89,7 @@ def project(rates: dict[str, float], settings: Settings) -> dict[str, float]:
         "real": sum(counts.values()) * (filled_epochs + one + 2 * two),
         "generated": sum(added.values()) * filled_epochs,
     }
-    views = {
-        "real": sum(n * views_for(n, settings.cache) for n in counts.values()),
-        "generated": sum(k * views_for(counts[name] + k, settings.cache) for name, k in added.items()),
-    }
+    views = dict(zip(passes, views_of_fill(counts, added, settings.cache), strict=True))
     hours = {
         "exact_training": sum(passes[kind] * rates[f"exact_step_per_{kind}_clip"] for kind in passes) / 3600,
         "cache_building": sum(views[kind] * rates[f"cache_per_{kind}_view"] for kind in views) / 3600,

@@ -17,8 +17,8 @@ from pathlib import Path
 from gen2balance import config, video
 from gen2balance.clipdir import clip_dirs
 from gen2balance.names import seed_of
-from gen2balance.pipeline import gpus, worker
-from gen2balance.planning.experiments import Experiments
+from gen2balance.pipeline import worker
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning.plan import make_plan
 from gen2balance.store import Store
 from gen2balance.synthesis.figures import Look, draw
@@ -151,7 +151,7 @@ class Lab:
     def experiments(self):
         workspace = Workspace(self.root)
         links.adopt(workspace)
-        return Experiments(workspace, gpus.machine_for(workspace.settings))
+        return experiments_of(workspace)
 
     def plan(self, *targets):
         return make_plan(self.experiments(), targets or ["results/quick.csv"])

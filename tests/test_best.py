@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +19,11 @@ from gen2balance.commands.plan import estimate
 from gen2balance.data.descriptions import read_descriptions
 from gen2balance.errors import UserError
 from gen2balance.pipeline.models import load
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.results import Results
+from gen2balance.planning.selection import missing_clips
 from gen2balance.prompts.log import prompt_logs
+from gen2balance.report.advice import Advice
 from gen2balance.store import Store
 from gen2balance.workspace.folder import Workspace
 
@@ -238,6 +243,24 @@ def hard(coloured, name="w", **settings):
     (space.root / "colour.py").write_text(ENCODER.replace(".mean((1, 2)) - 60", ".sum((1, 2)).sin()"))
     space.set({"dataset.descriptions": None, "dataset.look_alikes": False})
     return space
+
+
+@pytest.mark.parametrize(("gpus", "loadings"), [(0, 1), (2, 2)])
+def test_the_advice_has_the_price_that_the_plan_will_ask(coloured, gpus, loadings):
+    space = hard(coloured, generator={"backend": "diffusers", "preset": "turbo"})
+    space.build("results/advice.csv")
+    experiments = space.experiments()
+    experiments = Experiments(experiments.workspace, replace(experiments.machine, local_gpus=gpus))
+    advice = Advice(experiments.workspace.store, Results(experiments).advice().advice)
+    assert sum(map(bool, advice.make)) > 1
+    sizes = {
+        name: count + more
+        for name, count, more in zip(advice.spec.classes, advice.spec.counts, advice.make, strict=True)
+    }
+    advised = Experiments(experiments.workspace.with_settings({"fill.classes": sizes}), experiments.machine)
+    bill = advised.prices.bill(missing_clips(advised.selector.fill(advised.settings).values()))
+    assert bill.loading_hours == pytest.approx(loadings * 170 / 3600, abs=1e-4)
+    assert advice.lines()[-1]["gpu_hours_turbo"] == pytest.approx(bill.gpu_hours, abs=1e-3)
 
 
 def test_a_budget_is_spent_in_recorded_rounds_and_a_larger_one_appends(coloured):

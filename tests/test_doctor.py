@@ -8,9 +8,10 @@ import pytest
 
 from gen2balance import hub
 from gen2balance.doctor import benchmark, checks
-from gen2balance.doctor.needs import Needs
+from gen2balance.doctor.needs import Needs, needs_of
 from gen2balance.errors import UserError
 from gen2balance.store import Space, Store
+from gen2balance.workspace.folder import Workspace
 
 WITHOUT_WORKFLOW_TOOLS = "import sys\nsys.modules.update(snakemake=None, dvc=None, dvc_data=None)\n"
 
@@ -23,6 +24,14 @@ def verdicts(space, status=0):
 
 def test_a_sound_workspace_passes(lab):
     assert verdicts(lab(device="cpu")) == ({}, 11)
+
+
+def test_it_looks_for_the_models_that_the_listed_tables_use(lab):
+    space = lab(tables=["best"], encoders=["google/siglip2-base-patch16-224"])
+    workspace = Workspace(space.root)
+    for plan in (space.plan("results/best.csv"), None):
+        assert needs_of(workspace, plan).models == ["google/siglip2-base-patch16-224"]
+    assert needs_of(workspace, space.plan("results/quick.csv")).models == [workspace.settings.backbone.model]
 
 
 def test_each_failure_names_its_remedy(lab, pretend_gpu, tmp_path):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gen2balance.errors import UserError
-from gen2balance.planning import sharing
 from gen2balance.store import Store
+from gen2balance.synthesis import sharing
 from gen2balance.synthesis.speed import Speed, canary_path
 
 

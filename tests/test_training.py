@@ -50,13 +50,16 @@ class Rig:
     def top(self):
         return weights.load_top(self.backbone, self.config, 3).to(self.device)
 
-    def run(self, stage=METHODS["bsce"].stages[0], top=None, source=None, resume=None, **inputs):
+    def run(self, stage=METHODS["bsce"].stages[0], top=None, source=None, resume=None, validate=None, **inputs):
         top = top or self.top()
         inputs = loop.StageInputs(
             scheduled(stage, self.settings.train),
             **{"examples": self.train, "real_counts": list(COUNTS.values())} | inputs,
         )
-        self.curve = loop.run(top, source or self.source(inputs.examples), inputs, self.settings.train, resume)
+        self.curves = loop.run(
+            top, source or self.source(inputs.examples), inputs, self.settings.train, resume, validate
+        )
+        self.curve = self.curves.loss
         return top
 
 

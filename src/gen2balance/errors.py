@@ -2,7 +2,7 @@
 
 import errno
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 class UserError(Exception):
@@ -15,6 +15,13 @@ class PassingError(UserError):
 
 def bullets(title: str, items: Sequence[str]) -> str:
     return "\n".join([title, *("  - " + item.replace("\n", "\n    ") for item in items)])
+
+
+def some(items: Iterable[object], shown: int = 5) -> str:
+    """The first few, and the number of the rest."""
+    names = list(map(str, items))
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
 
 
 def first_line(error: BaseException) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from gen2balance.config import Backbone
 from gen2balance.errors import UserError, bullets
 from gen2balance.features.vetting import check_backbone
-from gen2balance.pipeline.gpus import machine_for
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
 from gen2balance.planning.targets import table_file
@@ -78,7 +78,7 @@ def check(workspace: Workspace) -> Findings:
         faults = survey.errors or ([] if manifest.clips else list(dict.fromkeys(survey.absent.values())))
         if not faults:
             links.adopt(workspace)
-            experiments = Experiments(workspace, machine_for(workspace.settings))
+            experiments = experiments_of(workspace)
             faults, found.before_running = _row_faults(experiments)
             if not faults:
                 plan = make_plan(experiments, map(table_file, workspace.settings.tables))

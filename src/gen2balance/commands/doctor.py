@@ -19,7 +19,7 @@ from gen2balance.doctor.needs import Needs, needs_of
 from gen2balance.errors import UserError, note
 from gen2balance.files import read_json, replace
 from gen2balance.pipeline import gpus, slurm
-from gen2balance.planning.experiments import Experiments
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning.plan import Plan, make_plan
 from gen2balance.planning.targets import table_file
 from gen2balance.prompts.registry import writer_info
@@ -35,7 +35,7 @@ HERE = "This machine"
 def _planned(workspace: Workspace) -> tuple[Plan | None, Finding]:
     remedy = "`gen2balance check` says more."
     try:
-        experiments = Experiments(workspace, gpus.machine_for(workspace.settings))
+        experiments = experiments_of(workspace)
         plan = make_plan(experiments, map(table_file, workspace.settings.tables))
     except UserError as error:
         return None, Finding("plan", "FAIL", str(error), remedy)

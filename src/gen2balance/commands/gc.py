@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gen2balance.errors import UserError, bullets
 from gen2balance.files import names_in, size_of
-from gen2balance.pipeline.gpus import machine_for
-from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.pipeline.executors import experiments_of
+from gen2balance.planning.runs import Experiment
 from gen2balance.planning.selection import missing_clips
 from gen2balance.planning.usage import experiments_in_use
 from gen2balance.store import Store
@@ -29,7 +29,7 @@ def _copies_in_use(store: Store, used: list[Experiment]) -> set[str]:
 def garbage(workspace: Workspace) -> list[Path]:
     """In a shared store, that is only among the checkpoints that no other project has used."""
     store = workspace.store
-    experiments = Experiments(workspace, machine_for(workspace.settings))
+    experiments = experiments_of(workspace)
     used = experiments_in_use(experiments)
     stages = [stage for experiment in used for run in experiment.runs for stage in run.stages]
     scores = [experiments.fill_quality(), *(score for experiment in used for score in experiment.scores.values())]

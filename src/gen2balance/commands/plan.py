@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gen2balance.data.groups import fill, fill_target
+from gen2balance.data.groups import fill_target
 from gen2balance.errors import UserError, bullets
 from gen2balance.features.backbones import likely_config
-from gen2balance.features.layout import view_bytes, views_for
+from gen2balance.features.layout import view_bytes, views_of_fill
 from gen2balance.jobs.row import WriteRow
-from gen2balance.pipeline.gpus import machine_for
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning import budget
-from gen2balance.planning.cost import Bill, Prices
+from gen2balance.planning.cost import Bill
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import Plan, make_plan
 from gen2balance.planning.results import Results
@@ -79,10 +79,7 @@ def _cache_gb(workspace: Workspace) -> float:
     settings = workspace.settings
     if settings.train.mode != "cached":
         return 0.0
-    views = 0
-    for name, added in fill(workspace.manifest.all_counts, settings.B, settings.fill.classes).items():
-        real = workspace.manifest.all_counts[name]
-        views += real * views_for(real, settings.cache) + added * views_for(real + added, settings.cache)
+    views = sum(views_of_fill(workspace.manifest.all_counts, workspace.manifest.lacking(settings), settings.cache))
     return round(views * view_bytes(likely_config(settings.backbone), settings.cache) / 1e9, 3)
 
 
@@ -91,12 +88,11 @@ def _preset_bills(experiments: Experiments) -> dict[str, Bill]:
     if not has_presets(settings.generator):
         return {}
     order = OFFERED if settings.dataset.benchmark == "none" else OFFERED[::-1]  # A benchmark's own is the paper's.
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
     fills = {
         preset: experiments.selector.fill(settings.changed({"generator.preset": preset}), at_most=True)
         for preset in order
     }
-    return {preset: prices.bill(missing_clips(selections.values())) for preset, selections in fills.items()}
+    return {preset: experiments.prices.bill(missing_clips(selections.values())) for preset, selections in fills.items()}
 
 
 def _is_frozen(plan: Plan) -> bool:
@@ -118,7 +114,7 @@ def _advice(experiments: Experiments, plan: Plan) -> str:
 
 def estimate(workspace: Workspace, words: Sequence[str] = (), hours: float | None = None) -> Estimate:
     targets = _targets(words, workspace.settings.tables)
-    experiments = Experiments(workspace, machine_for(workspace.settings))
+    experiments = experiments_of(workspace)
     if hours is not None:
         experiments = budget.within(experiments, targets, hours)
     plan = make_plan(experiments, targets)

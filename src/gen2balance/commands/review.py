@@ -13,7 +13,7 @@ from gen2balance.commands import study
 from gen2balance.errors import UserError, note
 from gen2balance.files import read_json
 from gen2balance.names import clip_uid, digest, tag
-from gen2balance.pipeline.gpus import machine_for
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.selection import Selection
 from gen2balance.report.pages import caption
@@ -95,7 +95,7 @@ def _token(file: Path) -> str:
 
 
 def serve(workspace: Workspace, port: int, rater: str | None, count: int | None) -> None:
-    experiments = Experiments(workspace, machine_for(workspace.settings))
+    experiments = experiments_of(workspace)
     made = {
         name: replace(selection, ids=[clip for clip in selection.ids if clip in selection.source.made])
         for name, selection in experiments.selector.fill(workspace.settings).items()

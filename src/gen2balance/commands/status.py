@@ -6,9 +6,8 @@ from dataclasses import asdict, astuple, dataclass
 from tabulate import tabulate
 
 from gen2balance.errors import bullets, first_line
-from gen2balance.pipeline.gpus import machine_for
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.pipeline.progress import Failure, Progress, Step
-from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
 from gen2balance.planning.targets import table_file
 from gen2balance.planning.usage import describe_unused, unused_clips
@@ -82,7 +81,7 @@ def status(workspace: Workspace) -> Status:
     store = workspace.store
     running = list(store.live_runs())
     progress = Progress(workspace.root / LOGS, running)
-    experiments = Experiments(workspace, machine_for(workspace.settings))
+    experiments = experiments_of(workspace)
     plan = make_plan(experiments, progress.targets() or map(table_file, workspace.settings.tables))
     missing = [identity for identity, job in plan.graph.jobs.items() if job.kind != "fetch"]
     steps = progress.steps(missing)

@@ -7,7 +7,7 @@ from gen2balance.files import file_hash, names_in, update
 from gen2balance.jobs.row import WriteRow
 from gen2balance.jobs.table import WriteTable
 from gen2balance.names import digest
-from gen2balance.pipeline.gpus import machine_for
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import Plan, make_plan
 from gen2balance.planning.targets import table_file
@@ -60,7 +60,7 @@ def survey(workspace: Workspace) -> None:
 
     Each covers what is held together with what is needed, and so is the same before and after the work is done.
     """
-    experiments = Experiments(workspace, machine_for(workspace.settings))
+    experiments = experiments_of(workspace)
     plan = make_plan(experiments, ["clips", *map(table_file, workspace.settings.tables)])
     links.link_out(workspace)  # DVC then sees any verdict or rival that it has not versioned.
     manifest = workspace.root / MANIFEST

@@ -7,8 +7,7 @@ import sys
 from gen2balance.errors import UserError, note
 from gen2balance.jobs.trial import WriteTrial
 from gen2balance.names import identity
-from gen2balance.pipeline.gpus import machine_for
-from gen2balance.planning.experiments import Experiments
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning.results import Results
 from gen2balance.report.trial import Trial
 from gen2balance.synthesis.generators import has_presets
@@ -36,7 +35,7 @@ def run(name: str, count: int, profile: str | None) -> int:
     options = ["--profile", profile or f"workflow/profiles/{workspace.settings.executor}", "--quiet", "rules"]
     if status := subprocess.call([sys.executable, "-m", "snakemake", page, *options], cwd=workspace.root):
         return status
-    job = Results(Experiments(workspace, machine_for(workspace.settings))).trial(folder, count)
+    job = Results(experiments_of(workspace)).trial(folder, count)
     trial = Trial(workspace.store, job.trial, job.scores)
     for number, clip in enumerate(trial.made, 1):
         print(f"{number}. {clip.name}")

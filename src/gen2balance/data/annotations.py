@@ -7,12 +7,13 @@ from itertools import islice
 from pathlib import Path
 
 from gen2balance.data import labels, sheets
+from gen2balance.data.class_names import NUMBER
 from gen2balance.data.columns import Columns, plain_title
-from gen2balance.data.entries import TEST, TRAIN, Entry, Listing, part_named, some
+from gen2balance.data.entries import TEST, TRAIN, Entry, Listing, part_named
 from gen2balance.data.listing import ENDINGS, VIDEO, with_source
 from gen2balance.data.public import GENERATED
 from gen2balance.data.sheets import SEPARATORS, WHOLE_LINES, Row
-from gen2balance.errors import UserError, bullets
+from gen2balance.errors import UserError, bullets, some
 
 HEADER_WITHIN = 20
 SPACED = re.compile(rf"(.*\.(?:{ENDINGS}))(?:\s+(.*))?$", re.IGNORECASE)
@@ -51,7 +52,7 @@ def read_list(file: Path, names: Path | None = None, label_column: str | None = 
 
 def _names_beside(file: Path, entries: list[Entry], label_title: str) -> Path | None:
     """The class file that a public data set keeps with its lists."""
-    if not all(labels.NUMBER.fullmatch(entry.label) for entry in entries):
+    if not all(NUMBER.fullmatch(entry.label) for entry in entries):
         return None
     beside = [file.with_name("classInd.txt"), file.parent.parent / "misc" / "label_id_to_label.json"]
     if epic := re.fullmatch(r"(verb|noun) class", label_title):

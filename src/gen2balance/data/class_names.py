@@ -17,7 +17,8 @@ LAYOUTS = (
 )
 NUMBER_TITLES = ("id", "(class|label|verb|noun|action|category) ?(id|index|number)", "index|idx|number", "label|class")
 NAME_TITLES = ("name", "(class|label|action|display) ?name", "(class )?key", "label|class|action", "category")
-NUMBER = re.compile(r"(-?\d{1,18})(?:\.0+)?")
+NUMBER = re.compile(r"\+?(-?\d{1,18})(?:[.,]0+)?")
+"""A whole number, which pandas and spreadsheets may have written as `1.0`."""
 Pairs = list[tuple[Any, Any]]
 
 

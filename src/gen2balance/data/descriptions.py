@@ -8,13 +8,13 @@ from pathlib import Path
 
 from gen2balance.data import sheets
 from gen2balance.data.columns import plain_title
+from gen2balance.data.entries import MAX_CLASSES
 from gen2balance.data.sheets import SEPARATORS, Row
 from gen2balance.errors import UserError
 from gen2balance.names import identity
 
 PROFILES = "profiles"
 """The value of dataset.descriptions that stands for the prompt writer's definitions."""
-MAX_CLASSES = 10_000
 _CLASS = "(class|label|category|action)( name)?|name"
 _TEXT = {"description": "desc(ription)?s?|definition|text", "prompt": "prompts?|caption|text"}
 MAX_TEXT = 1900

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gen2balance.names import Span, address, identity
 
+MAX_CLASSES = 10_000
 TRAIN = "train"
 VALIDATION = "validation"
 TEST = "test"
@@ -62,10 +63,3 @@ def by_class(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     for entry in entries:
         classes.setdefault(entry.label, []).append(entry)
     return classes
-
-
-def some(items: Iterable[object], shown: int = 5) -> str:
-    """The first few, and the number of the rest."""
-    names = list(map(str, items))
-    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping
 
 from gen2balance.config import Dataset
-from gen2balance.data.entries import Entry, some
+from gen2balance.data.entries import Entry
 from gen2balance.data.manifest import Clip, Survey
 from gen2balance.data.public import HMDB_SOURCE
+from gen2balance.errors import some
 
 Splits = Mapping[str, list[Entry]]
 

@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from gen2balance.data import public
-from gen2balance.data.entries import Entry, some
+from gen2balance.data.entries import Entry
 from gen2balance.data.listing import VIDEO, contents
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, some
 from gen2balance.files import frame_files, names_in, native_path, path_text
 from gen2balance.names import Span
 

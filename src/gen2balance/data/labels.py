@@ -6,13 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gen2balance.data import public
-from gen2balance.data.class_names import read_names
-from gen2balance.data.entries import Entry, some
-from gen2balance.errors import UserError
+from gen2balance.data.class_names import NUMBER, read_names
+from gen2balance.data.entries import Entry
+from gen2balance.errors import UserError, some
 from gen2balance.names import identity
 
-NUMBER = re.compile(r"\+?(-?\d{1,18})(?:[.,]0+)?")
-"""A whole number, which pandas and spreadsheets may have written as `1.0`."""
 SEVERAL_NUMBERS = re.compile(r"\d+([\s,;|]+\d+)+")
 COLLECTION = re.compile(r"""\{\s*["'].*\}|\[\s*(["'\d].*)?\]""", re.DOTALL)
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gen2balance.data import public
-from gen2balance.data.entries import TRAIN, Entry, Listing, part_named, some
-from gen2balance.errors import UserError, bullets
+from gen2balance.data.entries import TRAIN, Entry, Listing, part_named
+from gen2balance.errors import UserError, bullets, some
 from gen2balance.files import FRAME, frame_files, native_path, path_text
 from gen2balance.names import identity
 
-GENERATED = public.GENERATED
 MAX_CLIPS = 1_000_000
 ENDINGS = (
     "mp4|m4v|mov|qt|f4v|avi|divx|mkv|webm|gif|mpg|mpeg|m2v|mod|tod|ts|mts|m2ts|flv|wmv|asf|ogv|ogm|3gp|3g2|mxf|y4m|dv|"

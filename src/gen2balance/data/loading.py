@@ -8,15 +8,14 @@ from pathlib import Path
 from gen2balance.config import Dataset
 from gen2balance.data import labels, public
 from gen2balance.data.annotations import list_files, read_list
-from gen2balance.data.entries import Entry, some
+from gen2balance.data.entries import MAX_CLASSES, Entry
 from gen2balance.data.finder import Finder
 from gen2balance.data.listing import list_folder
 from gen2balance.data.probe import MISSING, Facts, Prober
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, some
 from gen2balance.files import native_path
 from gen2balance.names import Span, digest, identity
 
-MAX_CLASSES = 10_000
 SLACK_SECONDS = 1.0
 """How far past its video's end a segment may be listed, since people round."""
 HEALING_SECONDS = 10.0

@@ -8,9 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from gen2balance.config import Settings
 from gen2balance.data import benchmarks
 from gen2balance.data.entries import TRAIN
-from gen2balance.data.groups import groups
+from gen2balance.data.groups import fill, groups
 from gen2balance.data.public import public_id
 from gen2balance.files import check_format, native_path, path_text, read_json, update
 
@@ -32,11 +33,16 @@ class Clip(NamedTuple):
     seconds: float = 0.0
     """0 if it is one frame, or if format 1 recorded it."""
 
+    @property
+    def uid(self) -> str:
+        """Its name in keys, caches and results."""
+        return self.sha256[:16]
+
 
 def shared_sources(clips: list[Clip]) -> dict[str, str]:
     """By uid, the source of each clip that shares it with another of these."""
     sizes = Counter(clip.source for clip in clips)
-    return {clip.sha256[:16]: clip.source for clip in clips if sizes[clip.source] > 1}
+    return {clip.uid: clip.source for clip in clips if sizes[clip.source] > 1}
 
 
 @dataclass
@@ -70,7 +76,7 @@ class Manifest:
     def barred(self) -> set[str]:
         """The ids of the clips of the pool or the full set that share a source with the fold that is tested."""
         tested = {clip.source for clip in self.split("test")} if self.folds else set()
-        return {clip.sha256[:16] for clip in self.split("pool") + self.split("full") if clip.source in tested}
+        return {clip.uid for clip in self.split("pool") + self.split("full") if clip.source in tested}
 
     def testing(self, fold: str) -> "Manifest":
         """The same clips, with that fold as the test split."""
@@ -93,6 +99,10 @@ class Manifest:
         """With the classes that have a description and no real clip."""
         return dict(sorted((dict.fromkeys(self.descriptions, 0) | self.counts).items()))
 
+    def lacking(self, settings: Settings) -> dict[str, int]:
+        """The clips that would bring each class up to its target."""
+        return fill(self.all_counts, settings.B, settings.fill.classes)
+
     @cached_property
     def groups(self) -> dict[str, str]:
         if self.benchmark == "none" or self.reordered:
@@ -112,7 +122,7 @@ class Manifest:
         check_format(saved.get("format"), FORMAT, path)
         clips = [Clip(*clip) for clip in saved["clips"]]
         if saved["format"] == 1:
-            clips = [clip._replace(source=public_id(clip.path) or clip.sha256[:16] or clip.path) for clip in clips]
+            clips = [clip._replace(source=public_id(clip.path) or clip.uid or clip.path) for clip in clips]
         return cls(clips, saved["origins"], saved["benchmark"], saved["reordered"])
 
 

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from gen2balance.data.entries import TEST, TRAIN, Entry, by_class, some
+from gen2balance.data.entries import TEST, TRAIN, Entry, by_class
+from gen2balance.errors import some
 
 if TYPE_CHECKING:
     from gen2balance.video import Frames

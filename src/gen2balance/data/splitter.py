@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from gen2balance.data import benchmarks, popularity, splits
-from gen2balance.data.entries import TEST, TRAIN, VALIDATION, Entry, some
+from gen2balance.data.entries import TEST, TRAIN, VALIDATION, Entry
 from gen2balance.data.loading import Loader
 from gen2balance.data.manifest import Survey
 from gen2balance.data.parts import EarlierDraw, with_folds, with_held_out
 from gen2balance.data.sources import grouped, grouped_with
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, some
 from gen2balance.names import identity
 
 FIRST_FOLD = "1"

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from gen2balance.config import Dataset
 from gen2balance.data.descriptions import PROFILES, matched, read_descriptions
-from gen2balance.data.entries import TEST, TRAIN, VALIDATION, Entry, some
+from gen2balance.data.entries import TEST, TRAIN, VALIDATION, Entry
 from gen2balance.data.faults import find_faults
 from gen2balance.data.loading import Absent, Loader
 from gen2balance.data.manifest import Clip, Manifest, Survey
 from gen2balance.data.parts import EarlierDraw, draw_origins
 from gen2balance.data.probe import Prober
 from gen2balance.data.splitter import Splitter
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, some
 from gen2balance.names import digest, identity
 
 REAL_SPLITS = ("train", "test", "unused")

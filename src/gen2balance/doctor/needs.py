@@ -7,6 +7,7 @@ from pathlib import Path
 from gen2balance import hub
 from gen2balance.config import Settings
 from gen2balance.planning.plan import Plan
+from gen2balance.planning.tables import FROZEN_TABLES
 from gen2balance.prompts.registry import writer_info
 from gen2balance.synthesis.generators import recipe_of
 from gen2balance.synthesis.recipe import DOWNLOAD_GB
@@ -70,14 +71,27 @@ def _weights_gb(model: str) -> float:
     return (sizes.total() - sizes["F32"] / 2) / 1e9
 
 
-def _models(workspace: Workspace, settings: Settings, *, generates: bool) -> list[str]:
+def _networks(settings: Settings, plan: Plan | None) -> list[str]:
+    """The backbones and the encoders of the planned rows. With no plan, the listed tables' names have to tell."""
+    if plan:
+        rows = [(row.settings, bool(row.heads)) for row in plan.demand.experiments]
+        rows += [(settings, True)] if plan.round else []
+    else:
+        rows = [(settings, table in FROZEN_TABLES) for table in settings.tables]
+    models = [own.backbone.model for own, is_frozen in rows if not is_frozen]
+    models += [encoder.model for own, is_frozen in rows if is_frozen for encoder in own.encoders]
+    return [model for model in dict.fromkeys(models) if ".py:" not in model]
+
+
+def _models(workspace: Workspace, plan: Plan | None, *, generates: bool) -> list[str]:
+    settings = workspace.settings
     recipe = recipe_of(settings.generator)
-    models: list[str | None] = [settings.backbone.model]
+    models = _networks(settings, plan)
     if generates and recipe.model:
         models += recipe.files
     if generates and writer_info(settings.prompts, workspace.own_writer(settings)).runs_model:
         models.append(settings.prompts.model)
-    return [model for model in models if model]
+    return models
 
 
 def needs_of(workspace: Workspace, plan: Plan | None) -> Needs:
@@ -104,6 +118,6 @@ def needs_of(workspace: Workspace, plan: Plan | None) -> Needs:
         store=str(workspace.store.root),
         disk_gb=disk_gb,
         files=FILES_PER_CLIP * clips + OTHER_FILES,
-        models=_models(workspace, settings, generates=generates),
+        models=_models(workspace, plan, generates=generates),
         videos=[workspace.survey.path(clip) for clip in videos.values()],
     )

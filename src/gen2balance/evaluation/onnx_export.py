@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, first_line
 from gen2balance.evaluation.frozen import FrozenClassifier
 from gen2balance.scoring.encoders.base import Encoder
 
@@ -50,7 +50,7 @@ def export_onnx(model: FrozenClassifier, folder: Path) -> None:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = first_line(error.__cause__ or error)
         raise UserError(f"torch could not write this model as ONNX: {cause}") from None
     about = model.about | {"frames": whole.counts, "side": Encoder.side, "format": 1}
     (folder / "model.json").write_text(json.dumps(about, indent=1))

@@ -59,6 +59,13 @@ class BackboneConfig:
         return max(1, round(self.tokens * share))
 
 
+def check_view(backbone: Backbone, size: int, patch: int, tubelet: int) -> None:
+    if size % patch or backbone.frames % tubelet:
+        raise UserError(
+            f"{backbone.model} needs backbone.size to be a multiple of {patch}, and backbone.frames of {tubelet}."
+        )
+
+
 def read_config(folder: Path, backbone: Backbone) -> BackboneConfig:
     if not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a transformers model, since it has no config.json.")
@@ -75,10 +82,7 @@ def read_config(folder: Path, backbone: Backbone) -> BackboneConfig:
     # Sinusoids are a fixed table over rows of the trained length.
     size = trained if ARCHITECTURES[kind].positions == "sinusoid" else backbone.size
     tubelet = config.get("tubelet_size", 1)
-    if size % patch or backbone.frames % tubelet:
-        raise UserError(
-            f"{backbone.model} needs backbone.size to be a multiple of {patch}, and backbone.frames of {tubelet}."
-        )
+    check_view(backbone, size, patch, tubelet)
     if (backbone.layers or 0) > layers:
         raise UserError(f"backbone.layers is {backbone.layers}, but {backbone.model} has {layers}.")
     files = (folder / "preprocessor_config.json", folder / "video_preprocessor_config.json")

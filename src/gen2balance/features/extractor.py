@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gen2balance import hardware, video
-from gen2balance.config import Settings
+from gen2balance.config import Evaluation, Settings
 from gen2balance.features import frames
 from gen2balance.features.augment import augment
 from gen2balance.features.vit import Trunk, drop_path_mask
@@ -84,9 +84,9 @@ class FeatureExtractor:
         masks = [mask for mask in drawn if mask is not None]
         return self.tokens(views, torch.cat(masks, dim=1) if masks else None)
 
-    def scoring_views(self, path: str) -> Tensor:
-        """Windows in time, by crops along the longer side."""
-        counts = self.settings.evaluation
+    def scoring_views(self, path: str, counts: Evaluation | None = None) -> Tensor:
+        """Windows in time, by crops along the longer side. By default there are as many as the settings say."""
+        counts = counts or self.settings.evaluation
         size = self.config.size
         file, timeline = self._open(path)
         wanted = frames.scoring_frames(

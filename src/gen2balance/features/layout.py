@@ -28,6 +28,12 @@ def views_for(clips: int, cache: Cache) -> int:
     return max(cache.min_views, min(cache.max_views, math.ceil(cache.class_views / max(1, clips))))
 
 
+def views_of_fill(counts: Mapping[str, int], added: Mapping[str, int], cache: Cache) -> tuple[int, int]:
+    """The cached views of all real clips, and of all added ones."""
+    real = sum(count * views_for(count, cache) for count in counts.values())
+    return real, sum(more * views_for(counts[name] + more, cache) for name, more in added.items())
+
+
 def view_bytes(config: BackboneConfig, cache: Cache) -> int:
     """A float32 centre, scale and correction for each channel; an int32 position and int8 values for each token."""
     return 12 * config.width + config.groups * config.share(cache.tokens) * (4 + config.width)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gen2balance import hub
 from gen2balance.config import Backbone
-from gen2balance.errors import UserError
-from gen2balance.features.backbones import KNOWN_MODELS, read_config
+from gen2balance.errors import UserError, first_line
+from gen2balance.features.backbones import KNOWN_MODELS, check_view, read_config
 from gen2balance.files import names_in
 from gen2balance.store import Store
 
@@ -21,10 +21,7 @@ def check_backbone(backbone: Backbone, store: Store) -> str | None:
         return None
     if known := KNOWN_MODELS.get(model):
         size = known.size if known.architecture.positions == "sinusoid" else backbone.size
-        if size % known.patch or backbone.frames % known.tubelet:
-            raise UserError(
-                f"{model} needs a backbone.size that {known.patch} divides, and frames that {known.tubelet} does."
-            )
+        check_view(backbone, size, known.patch, known.tubelet)
         return None
     try:
         folder = hub.locate(model, store)
@@ -45,8 +42,9 @@ def _ask_hub(backbone: Backbone) -> str | None:
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
             raise UserError(f"The backbone `{backbone.model}` is not a folder here, nor a model on the hub.") from None
         except Exception as error:  # The hub raises its own errors, and its HTTP library's.
-            cause = str(error).strip().partition("\n")[0]
-            return f"The backbone {backbone.model} could not be checked, since the hub did not answer: {cause}"
+            return (
+                f"The backbone {backbone.model} could not be checked, since the hub did not answer: {first_line(error)}"
+            )
         _check(backbone, Path(folder), files)
     return None
 

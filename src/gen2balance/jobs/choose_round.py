@@ -48,8 +48,8 @@ class ChooseRound(Job):
             min(lacking - kept[n], more)
             for n, (lacking, more) in enumerate(zip(self.lacking, self.obtainable, strict=True))
         ]
-        order = next_round(probe, clips, room, self.size)
         known = Recognition.of(probe, clips)
+        order = next_round(probe, clips, known, room, self.size)
         chosen = Round(
             order=[self.folders[label] for label in order],
             basis=self.basis,

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 
 from gen2balance.clipdir import ClipDir
+from gen2balance.config import Filter
 from gen2balance.features.layout import Example
+from gen2balance.files import read_json
 from gen2balance.names import clip_uid
+from gen2balance.scoring.selection import select
 from gen2balance.store import Store
 
 
@@ -60,3 +63,11 @@ class ClipSet:
     def examples(self, store: Store) -> list[Example]:
         real = [example for clips in self.real for example in clips.examples()]
         return real + [example for clips in self.generated for example in clips.examples(store)]
+
+    def passing(
+        self, store: Store, settings: Filter, quality: str | None, accepted: list[str]
+    ) -> tuple[list[Example], list[float]]:
+        """The clips that pass the filter, and their weights. `quality` is the key of their scores."""
+        needed = {clips.label: clips.needed for clips in self.generated}
+        scores = read_json(store.result(quality)) if quality else {}
+        return select(self.examples(store), needed, scores, set(accepted), settings)

@@ -7,12 +7,10 @@ from gen2balance import hub
 from gen2balance.config import Filter, Precision
 from gen2balance.errors import UserError
 from gen2balance.features.layout import Example
-from gen2balance.files import read_json
 from gen2balance.jobs.base import Job
 from gen2balance.jobs.clips import ClipSet
 from gen2balance.jobs.embed import stores_of
 from gen2balance.scoring.named import NamedEncoder
-from gen2balance.scoring.selection import select
 from gen2balance.store import Store
 from gen2balance.training.wordings import Wordings
 
@@ -43,10 +41,7 @@ class HeadInputs:
     accepted: list[str]
 
     def examples(self, store: Store) -> tuple[list[Example], list[float]]:
-        """The clips that pass the filter, and their weights."""
-        needed = {clips.label: clips.needed for clips in self.clips.generated}
-        quality = read_json(store.result(self.quality)) if self.quality else {}
-        return select(self.clips.examples(store), needed, quality, set(self.accepted), self.filter)
+        return self.clips.passing(store, self.filter, self.quality, self.accepted)
 
     def stored(self, store: Store, any_clip: Example) -> "StoredFeatures":
         from gen2balance.training.stored import StoredFeatures
@@ -97,11 +92,12 @@ class FitHead(Job):
     def done(self, store: Store) -> bool:
         return store.checkpoint(self.key).exists() and store.result(self.test_key).exists()
 
-    def fit(self, stored: "StoredFeatures", store: Store) -> tuple[Weights, dict[str, Any]]:
+    def fit(
+        self, stored: "StoredFeatures", examples: list[Example], weights: list[float]
+    ) -> tuple[Weights, dict[str, Any]]:
         """The weights, and what the checkpoint says of them."""
         from gen2balance.training.spending import Recognition, look_mislabelled
 
-        examples, weights = self.inputs.examples(store)
         probe, clips = self.inputs.probe(stored, examples, weights)
         tensors = {"weight": probe.linear.weight, "bias": probe.linear.bias}
         about = {"head": "linear", "threshold": probe.threshold, "chosen": probe.chosen}
@@ -123,10 +119,10 @@ class FitHead(Job):
         stored = inputs.stored(store, self.shape_from.examples(store)[0])
         with store.claim("head", self.key):
             if not store.checkpoint(self.key).exists():
-                weights, about = self.fit(stored, store)
-                store.put(
-                    store.checkpoint(self.key), checkpoint.encode_arrays(weights, self._record(stored, store) | about)
-                )
+                trained_on, clip_weights = inputs.examples(store)
+                weights, about = self.fit(stored, trained_on, clip_weights)
+                record = self._record(stored, trained_on, store) | about
+                store.put(store.checkpoint(self.key), checkpoint.encode_arrays(weights, record))
         weights, _ = checkpoint.read(store.checkpoint(self.key))
         examples = self.tested.examples(store)
         answers = list(self.probabilities(weights, stored, examples)) if examples else []
@@ -140,9 +136,8 @@ class FitHead(Job):
         }
         store.put_json(store.result(self.test_key), result)
 
-    def _record(self, stored: "StoredFeatures", store: Store) -> dict[str, Any]:
+    def _record(self, stored: "StoredFeatures", examples: list[Example], store: Store) -> dict[str, Any]:
         inputs = self.inputs
-        examples, _ = inputs.examples(store)
         generated = sum(example.generated for example in examples)
         encoders = [
             {
@@ -172,13 +167,14 @@ class TrainMove(FitHead):
     gpu = True
     threads = 2
 
-    def fit(self, stored: "StoredFeatures", store: Store) -> tuple[Weights, dict[str, Any]]:
+    def fit(
+        self, stored: "StoredFeatures", examples: list[Example], weights: list[float]
+    ) -> tuple[Weights, dict[str, Any]]:
         from gen2balance.training import move
 
-        examples, _ = self.inputs.examples(store)
         labels = [example.label for example in examples]
-        weights, curve = move.train(stored.steps(examples), labels, len(self.inputs.classes), self.inputs.seed)
-        return weights, {"head": "move", "threshold": 0.5, "chosen": {}, "curve": curve}
+        tensors, curve = move.train(stored.steps(examples), labels, len(self.inputs.classes), self.inputs.seed)
+        return tensors, {"head": "move", "threshold": 0.5, "chosen": {}, "curve": curve}
 
     def probabilities(self, weights: Weights, stored: "StoredFeatures", examples: list[Example]) -> "Vectors":
         from gen2balance.training import move

@@ -9,9 +9,8 @@ from gen2balance.files import read_json
 from gen2balance.hardware import MAX_WORKERS
 from gen2balance.jobs.base import Job
 from gen2balance.jobs.clips import ClipSet
-from gen2balance.names import slug
+from gen2balance.names import digest, slug
 from gen2balance.plugins import Plugin
-from gen2balance.scoring.selection import select
 from gen2balance.store import Store
 
 if TYPE_CHECKING:
@@ -45,6 +44,8 @@ class Train(Job):
     backbone_key: str
     code: dict[str, str]
     """How the code that it runs differs from the first release's, for its record."""
+    validation: ClipSet | None = None
+    """The clips that it is scored on after each epoch. They are no part of its key."""
     seed: int = 0
     parent: str | None = None
     """The key of the stage whose weights this one starts from."""
@@ -65,6 +66,11 @@ class Train(Job):
     @property
     def uses_all_cores(self) -> bool:
         return self.settings.train.mode == "exact"
+
+    @property
+    def validation_key(self) -> str | None:
+        """Names its validation curve in the store."""
+        return digest(["validation", self.key, self.validation.key]) if self.validation else None
 
     def done(self, store: Store) -> bool:
         return store.checkpoint(self.key).exists()
@@ -88,6 +94,7 @@ class Train(Job):
     def run(self, store: Store) -> None:
         from gen2balance.features.network import Network
         from gen2balance.training import checkpoint, loop
+        from gen2balance.training.validation import Validation
 
         with store.claim("stage", self.key):
             if self.done(store):
@@ -98,10 +105,13 @@ class Train(Job):
                 checkpoint.restore(top, store.checkpoint(self.parent))
             inputs = self._inputs(store)
             resume = store.root / "resume" / f"{self.key}.pt"
-            curve = loop.run(top, self._source(network, inputs), inputs, network.settings.train, resume)
+            validate = Validation(network.extractor(), self.validation.examples(store)) if self.validation else None
+            curves = loop.run(top, self._source(network, inputs), inputs, network.settings.train, resume, validate)
+            if self.validation_key and len(curves.validation) == len(curves.loss):  # It may have started with none.
+                store.put_json(store.result(self.validation_key), curves.validation)
             generated = sum(example.generated for example in inputs.examples)
             outcome = {
-                "curve": curve,
+                "curve": curves.loss,
                 "clips": {"real": len(inputs.examples) - generated, "generated": generated},
                 "revision": hub.revision(self.settings.backbone.model, store),
             }
@@ -111,14 +121,10 @@ class Train(Job):
     def _inputs(self, store: Store) -> "StageInputs":
         from gen2balance.training.loop import StageInputs
 
-        needed = {clips.label: clips.needed for clips in self.clips.generated}
-        quality = read_json(store.result(self.quality)) if self.quality else {}
-        examples, weights = select(
-            self.clips.examples(store), needed, quality, set(self.accepted), self.settings.filter
-        )
+        examples, weights = self.clips.passing(store, self.settings.filter, self.quality, self.accepted)
         if not examples:
             raise UserError(f"A stage that trains on {self.stage.data} clips has none. Raise B, or reject fewer clips.")
-        dropped = sum(needed.values()) - sum(example.generated for example in examples)
+        dropped = sum(clips.needed for clips in self.clips.generated) - sum(example.generated for example in examples)
         if dropped:
             note(f"Training with {dropped} generated clips fewer than B asks for. filter.refill makes spares.")
         by_clip = read_json(store.result(self.entropies)) if self.entropies else {}

@@ -17,33 +17,26 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
 from gen2balance.errors import UserError, bullets, explained, note
-from gen2balance.features.layout import make_room
-from gen2balance.files import remove_older, update
-from gen2balance.jobs.base import Job, JobId, ResultJob
+from gen2balance.files import update
+from gen2balance.jobs.base import JobId, ResultJob
 from gen2balance.jobs.generate import Generate
 from gen2balance.jobs.kinds import kinds
-from gen2balance.pipeline import allowance, gpus, worker
-from gen2balance.pipeline.journal import Journal
+from gen2balance.pipeline import gpus
+from gen2balance.pipeline.lifecycle import RUNS, Lifecycle
 from gen2balance.pipeline.snakemake_adapter import Snakemake
-from gen2balance.pipeline.supervisor import Supervisor
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.plan import Plan, make_plan
-from gen2balance.planning.results import Results
 from gen2balance.planning.targets import STEPS, is_target, table_file
 from gen2balance.workspace import links, upgrade
-from gen2balance.workspace.folder import LOGS, MANIFEST, Workspace
+from gen2balance.workspace.folder import LOGS, Workspace
 
-RUNS = ".snakemake/gen2balance"
-KEPT_DAYS = 90
-"""How long logs, and the jobs of a failed run, are kept."""
-SHOWN_FAULTS = 20
 InputFunction = Callable[[Any], list[str]]
 
 
@@ -59,10 +52,6 @@ def _stopping_on_error() -> Iterator[None]:
         yield
     except Exception as error:
         _stop(explained(error) or traceback.format_exc())
-
-
-def _under_dvc() -> bool:
-    return "DVC_STAGE" in os.environ
 
 
 class Driver:
@@ -89,8 +78,7 @@ class Driver:
         self.result_kinds = [kind for kind in kinds().values() if issubclass(kind, ResultJob)]
         self._plan: Plan | None = None
         self._graph = JobGraph()
-        self._running = ExitStack()
-        self._has_started = False
+        self._lifecycle = Lifecycle(self.snakemake, self.run)
         self.round_checkpoint: Any = None
         """Snakemake's handle on the rule that chooses a budget's next clips."""
         if self.snakemake.is_main_process:
@@ -247,79 +235,11 @@ class Driver:
 
     def start(self) -> None:
         """Refuses a run that cannot finish. Otherwise it shows the plan, and writes out the jobs."""
-        if self._plan is None:  # Only the user's own rules will run.
-            return
-        plan = self._plan
-        workspace = self._experiments.workspace
-        if plan.missing:
-            note(f"Plan: {'at most ' if plan.round else ''}{plan.bill}.")
-        if plan.blockers:
-            if _under_dvc():
-                links.restore_outputs(workspace)
-            _stop(bullets("This run cannot start:", plan.blockers))
-        for message in plan.notes if not self._has_started else ():
-            note(message)
-        workspace.store.mark_format()
-        if workspace.manifest.clips:
-            workspace.manifest.save(workspace.root / MANIFEST)
-        update(Path(LOGS, ".gitignore"), "*\n")
-        for result in plan.results.values():
-            result.discard_if_stale()
-        links.mark_used(workspace, plan.keys)
-        self._running.close()
-        self._running.enter_context(workspace.store.running(self.run, list(plan.cache_gigabytes)))
-        atexit.register(self._running.close)
-        make_room(workspace.store, plan.cache_gigabytes, workspace.settings.cache.disk_gb)
-        with _stopping_on_error():
-            self._hand_out(plan, workspace)
-        self._has_started = True
-
-    def _hand_out(self, plan: Plan, workspace: Workspace) -> None:
-        here = gpus.visible() if self.snakemake.runs_jobs_here else []
-        if here and not self._has_started:
-            self.snakemake.limit_resource("gpu", len(here))
-        jobs: list[Job] = [*self._graph.jobs.values(), *plan.results.values()]  # --force may run a current result.
-        generating = [job for job in jobs if isinstance(job, Generate)]
-        journal = Journal(workspace.root / LOGS / self.run)
-        journal.write_outline(
-            {
-                "targets": plan.targets,
-                "jobs": list(self._graph.jobs),
-                "allowance": allowance.outline(workspace.settings.max_gpu_hours, generating, plan.speeds),
-            }
-        )
-        on_cpu = workspace.settings.device == "cpu"
-        device: worker.Device = "cpu" if on_cpu else "cuda" if self._experiments.machine.has_gpu else "auto"
-        code = self._experiments.keys.code
-        worker.write_orders(Path(RUNS, self.run), jobs, workspace.store, here, code, device, journal)
-        supervisor = self.snakemake.supervisor or Supervisor(workspace.store, journal, {}, on_cpu)
-        supervisor.jobs = {job.id: job for job in jobs}
-        self.snakemake.supervisor = supervisor
+        if self._plan:  # With none, only the user's own rules will run.
+            with _stopping_on_error():
+                self._lifecycle.start(self._plan, self._graph, self._experiments)
 
     def finish(self, *, failed: bool = False) -> None:
-        if self._plan is None:
-            return
-        workspace = self._experiments.workspace
-        supervisor = self.snakemake.supervisor
-        if failed and supervisor and (complaints := supervisor.complaints()):
-            note(bullets("\ngen2balance: why jobs failed:", complaints[:SHOWN_FAULTS]))
-        if failed:
-            note(f"Each job's log is in {LOGS}/{self.run}.")
-        with _stopping_on_error():  # Such as a disk that is still full.
-            self._tidy(workspace, failed=failed)
-
-    def _tidy(self, workspace: Workspace, *, failed: bool) -> None:
-        if failed and _under_dvc():  # The stage that rewrites the tables will not run.
-            self._discard_listed_tables()
-        links.publish(workspace)
-        remove_older(Path(RUNS), days=KEPT_DAYS)
-        remove_older(Path(LOGS), days=KEPT_DAYS)
-        remove_older(workspace.store.root / "tmp", days=1)  # What killed jobs were writing.
-        if not failed:  # Otherwise jobs may still be queued, and they need their orders.
-            shutil.rmtree(Path(RUNS, self.run), ignore_errors=True)
-
-    def _discard_listed_tables(self) -> None:
-        results = Results(self._experiments)
-        for table in self._experiments.settings.tables:
-            for result in (results.table(table), *map(results.row, self._experiments.of_table(table))):
-                result.discard_if_stale()
+        if self._plan:
+            with _stopping_on_error():  # Such as a disk that is still full.
+                self._lifecycle.finish(self._experiments, failed=failed)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
-from gen2balance.config import Precision, Settings
+from gen2balance.config import Precision
 from gen2balance.hardware import cpu_has_bf16
 from gen2balance.pipeline import slurm
 from gen2balance.planning.machine import DEFAULT_JOB_MINUTES, Machine
@@ -65,11 +65,6 @@ def machine(on_cluster: bool, job_minutes: float | None = None, *, on_cpu: bool 
     if on_cpu or not visible():
         return cpu
     return Machine(True, _gpu_precision(), minutes, ", ".join(sorted(set(query("name")))), len(visible()))
-
-
-def machine_for(settings: Settings) -> Machine:
-    """Where DVC's stages would run their jobs."""
-    return machine(settings.executor == "slurm", on_cpu=settings.device == "cpu")
 
 
 @contextmanager

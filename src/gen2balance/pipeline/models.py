@@ -15,8 +15,7 @@ from gen2balance.evaluation.model import DESCRIPTION, FORMAT, Model
 from gen2balance.files import check_format, read_json
 from gen2balance.jobs.row import result_of
 from gen2balance.names import identity
-from gen2balance.pipeline.gpus import machine_for
-from gen2balance.planning.experiments import Experiments
+from gen2balance.pipeline.executors import experiments_of
 from gen2balance.planning.targets import table_file
 from gen2balance.scoring.named import NamedEncoder
 from gen2balance.training import checkpoint
@@ -60,7 +59,7 @@ def _staleness(workspace: Workspace, folder: Path, model_key: str) -> str:
     with suppress(UserError):
         upgrade.require_current(workspace)
         Judgements(workspace).save()
-        experiment = Experiments(workspace, machine_for(workspace.settings)).experiment(table, row)
+        experiment = experiments_of(workspace).experiment(table, row)
         run = next((run for run in experiment.runs if run.fold is None), experiment.runs[0])
         if run.model_keys[-1] != model_key:
             return (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gen2balance.config import MAX_B
 from gen2balance.data.groups import fill
 from gen2balance.errors import UserError
-from gen2balance.planning.cost import Prices, by_collection, prompts_for
+from gen2balance.planning.cost import by_collection, prompts_for
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.plan import make_plan
 from gen2balance.planning.selection import missing_clips, with_spares
@@ -19,7 +19,7 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
     ((collection, sources),) = by_collection(own.source for own in experiments.selector.fill(settings).values()).items()
     if collection.is_pool:
         return max(counts[source.name] + len(source.pool) for source in sources)
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
+    prices = experiments.prices
     if not prices.speed(collection).seconds:
         raise UserError("This generator takes no GPU time that is known, so hours do not limit B.")
     made_places = {}
@@ -31,21 +31,19 @@ def largest_fill(experiments: Experiments, hours: float) -> int:
         lacking = fill(counts, target, settings.fill.classes)
         taken = {source: with_spares(lacking[source.name], settings) for source in sources}
         missing = [count - bisect.bisect_left(made_places[source], count) for source, count in taken.items()]
-        return prices.seconds(collection, missing)
+        return prices.dealing(collection).seconds(missing)
 
     return bisect.bisect_right(range(MAX_B + 1), hours * 3600, key=spent) - 1
 
 
 def _largest_budget(experiments: Experiments, hours: float) -> Experiments:
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
-
     def at(budget: int) -> Experiments:
         return Experiments(experiments.workspace.with_settings({"fill.budget": budget}), experiments.machine)
 
     def spent(budget: int) -> float:
         other = at(budget)
         most = other.selector.fill(other.settings, experiments.lacking, at_most=True)
-        return prices.bill(missing_clips(most.values())).gpu_hours
+        return experiments.prices.bill(missing_clips(most.values())).gpu_hours
 
     fitting = bisect.bisect_right(range(1, max(2, sum(experiments.lacking.values()) + 1)), hours, key=spent)
     if not fitting:

@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from itertools import cycle, groupby, islice
 
 from gen2balance.config import Cache, Settings
-from gen2balance.data.groups import fill
 from gen2balance.data.manifest import Manifest
 from gen2balance.features.layout import views_for
 from gen2balance.jobs.clips import ClipSet, GeneratedClips, RealClips
@@ -57,11 +56,11 @@ class ClipSets:
         known = (clip for clip in self.manifest.split(split) if clip.label in self.labels)
         clips = sorted(known, key=lambda clip: self.labels[clip.label])
         if split == "full":
-            clips = [clip for clip in clips if clip.sha256[:16] not in self.manifest.barred]
+            clips = [clip for clip in clips if clip.uid not in self.manifest.barred]
         groups = []
         for name, members in groupby(clips, lambda clip: clip.label):
             own = list(members)
-            uids = [clip.sha256[:16] for clip in own]
+            uids = [clip.uid for clip in own]
             paths = list(map(self.workspace.survey.path, own))
             groups.append(RealClips(self.labels[name], uids, paths, views_for(len(own), cache)))
         contents = [(self.labels[clip.label], clip.sha256) for clip in clips]
@@ -100,7 +99,7 @@ class ClipSets:
         if data == "real":
             return real
         if data == "repeated":
-            return _joined(real, self._repeats(real, fill(self.manifest.all_counts, settings.B, settings.fill.classes)))
+            return _joined(real, self._repeats(real, self.manifest.lacking(settings)))
         made = self.generated(selections, settings.cache)
         if data == "generated":
             return made

@@ -42,6 +42,8 @@ PLUMBING = _named(
     *("errors", "files", "hub", "store", "clipdir", "jobs.base", "plugins", "hardware.cores", "hardware.prefetch_map"),
     *(f"video.opening.{name}" for name in ("guarded", "check_size", "MAX_BYTES", "MAX_FRAMES", "Unreadable")),
     *("training.loop.SAVE_SECONDS", "training.loop._title"),
+    # This watches a stage, and changes no weight.
+    "training.validation",
     # What these give is in the key as a value.
     *("config", "strict", "workspace.judgements"),
     # A key covers only the entry that it uses of these.

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from gen2balance import hub
-from gen2balance.planning import sharing
-from gen2balance.planning.machine import DEFAULT_JOB_MINUTES
+from gen2balance.planning.machine import Machine
 from gen2balance.planning.selection import ClassClips, Collection
 from gen2balance.prompts.registry import writer_info
 from gen2balance.prompts.writer import has_profile
 from gen2balance.store import Store
+from gen2balance.synthesis import sharing
 from gen2balance.synthesis.generators import backend_of
 from gen2balance.synthesis.recipe import DOWNLOAD_GB
 from gen2balance.synthesis.speed import Speed, measured
@@ -44,10 +44,9 @@ class Bill:
 class Prices:
     """Times come from the records of a collection's own clips, and from its back end until it has any."""
 
-    def __init__(self, store: Store, job_minutes: float = DEFAULT_JOB_MINUTES, local_gpus: int = 0) -> None:
+    def __init__(self, store: Store, machine: Machine) -> None:
         self.store = store
-        self.job_minutes = job_minutes
-        self.local_gpus = local_gpus
+        self.machine = machine
         self.speed = cache(self._speed)
 
     def _speed(self, collection: Collection) -> Speed:
@@ -57,32 +56,26 @@ class Prices:
         projected = Speed(backend.seconds(collection.recipe), backend.loading_seconds, backend.seconds_source)
         return measured(self.store, collection.name) or projected
 
+    def dealing(self, collection: Collection) -> sharing.Dealing:
+        speed = self.speed(collection)
+        if collection.is_pool or backend_of(collection.settings.generator, collection.own_generator).is_free:
+            # It is opened for one class, and has nothing to load.
+            return sharing.Dealing(speed._replace(loading=0.0), self.machine.job_minutes)
+        return sharing.Dealing(speed, self.machine.job_minutes, self.machine.local_gpus)
+
     def jobs(self, collection: Collection, counts: Sequence[int]) -> list[sharing.Share]:
         """The jobs that make so many clips of each of some classes."""
         if collection.is_pool:
             return []
-        is_free = backend_of(collection.settings.generator, collection.own_generator).is_free
-        speed = self.speed(collection)
-        if is_free:  # It is opened for one class, and has nothing to load.
-            return list(sharing.by_class(counts, speed._replace(loading=0.0), self.job_minutes))
-        if self.local_gpus:
-            return list(sharing.by_gpu(counts, self.local_gpus))
-        return list(sharing.by_class(counts, speed, self.job_minutes))
-
-    def loading_seconds(self, collection: Collection, counts: Sequence[int]) -> float:
-        return len(self.jobs(collection, counts)) * self.speed(collection).loading
-
-    def seconds(self, collection: Collection, counts: Sequence[int]) -> float:
-        """With the loading."""
-        return sum(counts) * self.speed(collection).seconds + self.loading_seconds(collection, counts)
+        return self.dealing(collection).jobs(counts)
 
     def bill(self, missing: Mapping[ClassClips, Sequence[str]]) -> Bill:
         seconds = 0.0
         loading = 0.0
         for collection, sources in by_collection(missing).items():
             counts = [len(missing[source]) for source in sources]
-            seconds += self.seconds(collection, counts)
-            loading += self.loading_seconds(collection, counts)
+            seconds += self.dealing(collection).seconds(counts)
+            loading += self.dealing(collection).loading_seconds(counts)
         pixels = 0
         dollars: dict[str, float] = {}
         for source, ids in missing.items():

@@ -1,7 +1,7 @@
 """Turns a row into the jobs that it is made of, done or not. Rows that need the same job share it by its key."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from operator import attrgetter
 from typing import Any
@@ -11,77 +11,22 @@ from gen2balance.config import Method, Settings, Stage
 from gen2balance.data.manifest import Manifest
 from gen2balance.errors import UserError
 from gen2balance.jobs.evaluate import Evaluate
-from gen2balance.jobs.head import FitHead, HeadInputs
+from gen2balance.jobs.head import HeadInputs
 from gen2balance.jobs.score import Distance, Entropies, Leaks, Quality, Score
 from gen2balance.jobs.train import Train
 from gen2balance.planning import tables
 from gen2balance.planning.clipsets import ClipSets
-from gen2balance.planning.frozen import HEADS, NO_CLIPS, Frozen, HeadMethod, HeadRun
+from gen2balance.planning.cost import Prices
+from gen2balance.planning.frozen import HEADS, NO_CLIPS, Frozen, HeadMethod
 from gen2balance.planning.keys import Keys
 from gen2balance.planning.machine import Machine, needs_gpu
+from gen2balance.planning.runs import Experiment, HeadRun, Run
 from gen2balance.planning.selection import Selection, Selector, missing_clips
 from gen2balance.planning.tables import Row
 from gen2balance.scoring.registry import Role, image_role, text_role
-from gen2balance.store import Store
 from gen2balance.training.losses import LOSSES
 from gen2balance.training.methods import METHODS, scheduled
 from gen2balance.workspace.folder import Workspace
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A row under one seed: its stages in order, and the test of the last."""
-
-    stages: list[Train]
-    test: Evaluate
-    fold: int | None = 0
-    """Counted from 0. The final fit has none, and its test has no clips."""
-
-    @property
-    def test_key(self) -> str:
-        return self.test.models[0].key
-
-    @property
-    def test_set(self) -> str:
-        return self.test.clips.key
-
-    @property
-    def model_keys(self) -> list[str]:
-        """Those of its checkpoints. The last is the model."""
-        return [stage.key for stage in self.stages]
-
-    def done(self, store: Store) -> bool:
-        return self.stages[-1].done(store) and self.test.done(store)
-
-
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    table: str
-    row: Row
-    settings: Settings
-    selections: dict[str, Selection]
-    """By class, the generated clips that it trains on."""
-    held_back: dict[str, Selection]
-    """Those that it is tested on, if any."""
-    runs: list[Run | HeadRun]
-    """Each seed's, then each seed's in every further fold, then any final fit."""
-    scores: dict[str, Score]
-    """By key, those that its stages read."""
-    distance: Score | None
-    clip_sets: ClipSets
-    """Those of its first fold, which number its classes."""
-
-    @property
-    def heads(self) -> list[FitHead]:
-        return [run.head for run in self.runs if isinstance(run, HeadRun)]
-
-    @property
-    def clips(self) -> list[Selection]:
-        return [*self.selections.values(), *self.held_back.values()]
-
-    def done(self, store: Store) -> bool:
-        """Whether all that its figures and its model are read from is stored."""
-        return all(run.done(store) for run in self.runs) and (not self.distance or self.distance.done(store))
 
 
 class Experiments:
@@ -91,6 +36,7 @@ class Experiments:
         self.workspace = workspace
         self.settings = workspace.settings
         self.machine = machine
+        self.prices = Prices(workspace.store, machine)
         self.selector = Selector(workspace)
         self.clip_sets = ClipSets(workspace)
         self.keys = Keys(workspace, machine)
@@ -100,7 +46,7 @@ class Experiments:
 
     @cached_property
     def lacking(self) -> dict[str, int]:
-        return self.selector.lacking(self.settings)
+        return self.workspace.manifest.lacking(self.settings)
 
     def _table(self, name: str) -> tables.Table:
         table = tables.table(name, self.settings, self.workspace.manifest, self._writers)
@@ -285,6 +231,7 @@ class Experiments:
         quality = self.quality(settings, selections) if clips.generated and settings.filter.action != "none" else None
         entropies = self._entropies(settings, selections) if clips.generated and stage.doubt else None
         own_loss = plugins.find("A stage's loss", stage.loss, LOSSES, stage.options, self.workspace.root)
+        scored = sets.real("test", settings.cache)
         job = Train(
             settings=settings,
             stage=stage,
@@ -297,6 +244,7 @@ class Experiments:
             entropies=entropies.key if entropies else None,
             backbone_key=self.keys.model_key(settings.backbone.model),
             code=self.keys.code.stage(settings, stage, own_loss),
+            validation=scored if settings.dataset.validation and scored.real else None,
         )
         return job, [score for score in (quality, entropies) if score]
 

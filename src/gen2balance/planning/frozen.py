@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -13,12 +13,12 @@ from gen2balance.jobs.base import JobId
 from gen2balance.jobs.clips import ClipSet
 from gen2balance.jobs.embed import Embed, lacks, lacks_texts, stores_of
 from gen2balance.jobs.head import FitHead, HeadInputs, TrainMove
-from gen2balance.jobs.train import Train
 from gen2balance.names import digest, identity
 from gen2balance.planning.clipsets import ClipSets
 from gen2balance.planning.descriptions import descriptions
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.keys import Keys
+from gen2balance.planning.runs import HeadRun
 from gen2balance.scoring.named import NamedEncoder
 from gen2balance.store import Store
 from gen2balance.training.wordings import Wordings
@@ -40,30 +40,6 @@ HEADS = {
     "probe-filled": HeadMethod("filled"),
     "move": HeadMethod("real", TrainMove),
 }
-
-
-@dataclass(frozen=True, eq=False)
-class HeadRun:
-    """A frozen row under one seed. One job fits its head and tests it."""
-
-    head: FitHead
-    fold: int | None = 0
-    stages: list[Train] = field(default_factory=list)
-
-    @property
-    def test_key(self) -> str:
-        return self.head.test_key
-
-    @property
-    def test_set(self) -> str:
-        return self.head.tested.key
-
-    @property
-    def model_keys(self) -> list[str]:
-        return [self.head.key]
-
-    def done(self, store: Store) -> bool:
-        return self.head.done(store)
 
 
 class Frozen:

@@ -11,10 +11,11 @@ from gen2balance.jobs.copy_pool import CopyPool
 from gen2balance.jobs.generate import Generate, Part
 from gen2balance.jobs.write_prompts import ClassPrompts, WritePrompts, WritePromptsOnGpu
 from gen2balance.names import digest
-from gen2balance.planning.cost import Prices, by_collection, prompts_for
+from gen2balance.planning.cost import by_collection, prompts_for
+from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.machine import Machine
-from gen2balance.planning.selection import ClassClips, Collection, Selection, Selector, by_source, missing_clips
+from gen2balance.planning.selection import ClassClips, Collection, Selection, by_source, missing_clips
 from gen2balance.prompts import registry
 from gen2balance.prompts.log import PromptLog
 from gen2balance.synthesis.generators import backend_of
@@ -28,16 +29,15 @@ class Generation:
     def __init__(
         self,
         graph: JobGraph,
-        selector: Selector,
-        prices: Prices,
-        machine: Machine,
+        experiments: Experiments,
         *,
         clips: Sequence[Selection],
-        prompts: Sequence[Selection],
-        profiles: Sequence[Selection],
+        prompts: Sequence[Selection] = (),
+        profiles: Sequence[Selection] = (),
     ) -> None:
-        self.selector = selector
-        self.workspace = selector.workspace
+        machine = experiments.machine
+        self.selector = experiments.selector
+        self.workspace = experiments.workspace
         self.missing = missing_clips(clips)
         self.problems: list[str] = []
         self.conditions: list[str] = []
@@ -75,7 +75,7 @@ class Generation:
                 graph.add(canary, [job for source in unfinished[collection] for job in needs(source)])
         self._makers: dict[str, list[tuple[set[str], JobId]]] = {}
         for collection, classes in unfinished.items():
-            for share in prices.jobs(collection, [len(self.missing[source]) for source in classes]):
+            for share in experiments.prices.jobs(collection, [len(self.missing[source]) for source in classes]):
                 work = {classes[number]: self.missing[classes[number]][part] for number, part in share.items()}
                 maker = graph.add(_clip_job(work), [job for source in work for job in needs(source)])
                 for source, ids in work.items():

@@ -5,14 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gen2balance.clipdir import clip_dirs
-from gen2balance.data.entries import some
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, some
 from gen2balance.jobs.base import JobId, ResultJob
 from gen2balance.jobs.choose_round import ChooseRound
 from gen2balance.jobs.score import Score, clip_sets
 from gen2balance.jobs.write_prompts import WritePrompts
 from gen2balance.planning import reasons
-from gen2balance.planning.cost import Bill, Prices
+from gen2balance.planning.cost import Bill
 from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.generation import Generation
 from gen2balance.planning.graph import JobGraph
@@ -76,6 +75,7 @@ class Plan:
         for experiment in self.demand.experiments:
             keys |= {*experiment.scores, *([experiment.distance.key] if experiment.distance else [])}
             keys |= {key for run in experiment.runs for key in (run.test_key, *run.model_keys)}
+            keys |= {stage.validation_key for run in experiment.runs for stage in run.stages if stage.validation_key}
         return keys
 
     @property
@@ -106,11 +106,8 @@ def _plan_of_round(experiments: Experiments, targets: list[str], job: ChooseRoun
     plan = _whole_plan(experiments, [], Demand(rounds=[job], scores=[quality] if quality else []))
     most = experiments.selector.fill(experiments.settings, job.inputs.classes, at_most=True).values()
     missing = missing_clips(most)
-    prices = Prices(experiments.workspace.store, experiments.machine.job_minutes, experiments.machine.local_gpus)
-    bill = prices.bill(missing)
-    whole = Generation(
-        JobGraph(), experiments.selector, prices, experiments.machine, clips=list(most), prompts=[], profiles=[]
-    )
+    bill = experiments.prices.bill(missing)
+    whole = Generation(JobGraph(), experiments, clips=list(most))
     collections = list(dict.fromkeys(source.collection for source in missing))
     results = {}
     with suppress(UserError):  # Some tables cannot be planned before they have any clip.
@@ -134,8 +131,8 @@ def _plan_of_round(experiments: Experiments, targets: list[str], job: ChooseRoun
 
 def _whole_plan(experiments: Experiments, ordered: list[str], demand: Demand) -> Plan:
     store = experiments.workspace.store
-    prices = Prices(store, experiments.machine.job_minutes, experiments.machine.local_gpus)
-    schedule = Schedule(demand, experiments, prices)
+    prices = experiments.prices
+    schedule = Schedule(demand, experiments)
     results = Results(experiments)
     result_jobs = _add_result_jobs(ordered, results, schedule)
     clips = _clips_used(demand, experiments)
@@ -211,8 +208,7 @@ def _other_weights(clips: Iterable[ClassClips], store: Store) -> list[str]:
 
 def _notes(experiments: Experiments, clips: Mapping[ClassClips, set[str]], growing: list[Collection]) -> list[str]:
     workspace = experiments.workspace
-    workspace.own_prompts(experiments.settings.prompts.file)
-    notes = list(workspace.survey.notes)
+    notes = workspace.notes()
     notes += filter(None, (_edited_generator(collection, workspace.store) for collection in growing))
     for name in dict.fromkeys(source.collection.name for source in clips if source.collection.sole_weights):
         notes.append(

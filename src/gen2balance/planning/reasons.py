@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, some
 from gen2balance.files import read_json
 from gen2balance.jobs.row import WriteRow, result_of
 from gen2balance.jobs.train import Train
 from gen2balance.planning import code
-from gen2balance.planning.experiments import Experiment
 from gen2balance.planning.keys import IN_STAGE, NO_EFFECT
+from gen2balance.planning.runs import Experiment
 from gen2balance.store import Store
 
 NAMED = 3
@@ -47,8 +47,7 @@ def _differences(old: dict[str, Any], stage: Train) -> list[str]:
         found.append("the backbone's weights changed")
     edited = [name for name in code.differences(old.get("code", {}), new["code"]) if not name.startswith("setting.")]
     if edited:
-        more = f" and {len(edited) - NAMED} more" if len(edited) > NAMED else ""
-        found.append(f"the code of {', '.join(edited[:NAMED])}{more} changed")
+        found.append(f"the code of {some(edited, NAMED)} changed")
     generated = sum(min(clips.needed, len(clips.ids)) for clips in stage.clips.generated)
     if (old["classes"], old["counts"]) != (new["classes"], new["counts"]):
         found.append("the real training clips changed")

@@ -21,8 +21,8 @@ from gen2balance.jobs.trial import WriteTrial
 from gen2balance.names import digest, tag
 from gen2balance.planning import tables
 from gen2balance.planning.code import PACKAGE
-from gen2balance.planning.cost import Prices
-from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.runs import Experiment
 from gen2balance.planning.schedule import Schedule
 from gen2balance.planning.selection import Selection
 from gen2balance.planning.sweeps import varied_settings
@@ -42,7 +42,7 @@ from gen2balance.report.specs import (
     ShownClip,
     TableSpec,
 )
-from gen2balance.synthesis.generators import BACKENDS
+from gen2balance.synthesis.generators import has_presets
 from gen2balance.synthesis.recipe import OFFERED
 
 
@@ -75,7 +75,7 @@ def _fill(experiment: Experiment) -> FillSpec:
 
 def _templates(*names: str) -> list[str]:
     """Their hashes, with those of the parts that pages share. A file's key covers Python code by itself."""
-    return [file_hash(PACKAGE / "report" / name) for name in (*names, "clips.html", "style.css")]
+    return [file_hash(PACKAGE / "report" / name) for name in (*names, "head.html", "clips.html", "style.css")]
 
 
 class Results:
@@ -97,7 +97,7 @@ class Results:
 
     @cached_property
     def test_paths(self) -> dict[str, str]:
-        return {clip.sha256[:16]: clip.path for clip in self.manifest.scored}
+        return {clip.uid: clip.path for clip in self.manifest.scored}
 
     def _row(self, experiment: Experiment) -> WriteRow:
         row = experiment.row
@@ -132,6 +132,7 @@ class Results:
             is_free=not _adding(experiment) and not any(own.stage.data == "full" for own in experiment.runs[0].stages),
             further_folds=[keys for fold, keys in tests.items() if fold],
             final_fit=tests[None][0] if None in tests else None,
+            validation=[stage.validation_key for stage in experiment.runs[0].stages if stage.validation_key],
         )
         return WriteRow(self.workspace.root, self._key(WriteRow, vars(spec)), spec)
 
@@ -177,22 +178,20 @@ class Results:
         settings = experiments.settings
         free = experiments.experiment("best", "real")
         classes = free.clip_sets.classes
-        prices = Prices(self.workspace.store, experiments.machine.job_minutes)
-        backend = BACKENDS.get(settings.generator.backend)
         presets = (
-            {name: {"generator.preset": name} for name in OFFERED} if backend and backend.has_presets else {"": {}}
+            {name: {"generator.preset": name} for name in OFFERED} if has_presets(settings.generator) else {"": {}}
         )
-        speeds = {}
+        dealings = {}
         for name, change in presets.items():
             (clips,) = experiments.selector.fill(settings.changed(change), classes[:1]).values()
-            speeds[name] = prices.speed(clips.source.collection)[:2]
+            dealings[name] = experiments.prices.dealing(clips.source.collection)
         spec = AdviceSpec(
             model=free.heads[0].key,
             classes=classes,
             counts=free.clip_sets.counts,
             lacking=[experiments.lacking[name] for name in classes],
-            speeds=speeds,
-            paths={clip.sha256[:16]: clip.path for clip in self.manifest.split("train")},
+            dealings=dealings,
+            paths={clip.uid: clip.path for clip in self.manifest.split("train")},
         )
         return WriteAdvice(self.workspace.root, self._key(WriteAdvice, vars(spec)), spec)
 
@@ -286,7 +285,7 @@ class Results:
         ]
 
     def _shown(self, clips: Iterable[Clip]) -> list[ShownClip]:
-        return [ShownClip(clip.sha256[:16], self.workspace.survey.path(clip), clip.path, clip.label) for clip in clips]
+        return [ShownClip(clip.uid, self.workspace.survey.path(clip), clip.path, clip.label) for clip in clips]
 
     def _class(self, name: str, selection: Selection) -> ClassSpec:
         return ClassSpec(

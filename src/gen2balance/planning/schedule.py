@@ -12,11 +12,11 @@ from gen2balance.jobs.score import Score, clip_sets
 from gen2balance.jobs.train import Train
 from gen2balance.names import digest
 from gen2balance.planning.caching import Caching
-from gen2balance.planning.cost import Prices
-from gen2balance.planning.experiments import Experiment, Experiments, Run
+from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.frozen import Embedding
 from gen2balance.planning.generation import Generation
 from gen2balance.planning.graph import JobGraph
+from gen2balance.planning.runs import Experiment, Run
 from gen2balance.planning.selection import Selection
 from gen2balance.planning.targets import Demand
 from gen2balance.store import Store
@@ -55,7 +55,7 @@ def _pending_tests(demand: Demand, store: Store) -> list[Evaluate]:
 class Schedule:
     """Works back from the demand to what is missing, and then adds the jobs in the order in which data flows."""
 
-    def __init__(self, demand: Demand, experiments: Experiments, prices: Prices) -> None:
+    def __init__(self, demand: Demand, experiments: Experiments) -> None:
         workspace = experiments.workspace
         store = workspace.store
         self.graph = JobGraph()
@@ -71,6 +71,7 @@ class Schedule:
         tests = _pending_tests(demand, store)
 
         read = [stage.clips for stage in self.stages] + [test.clips for test in tests] + embedding.read
+        read += [stage.validation for stage in self.stages if stage.validation]
         read += [clips for score in scores for clips in clip_sets(score.question).values()]
         splits = dict.fromkeys(split for clip_set in read for split in clip_set.splits)
         read = list({clips.key: clips for clips in read}.values())
@@ -78,9 +79,7 @@ class Schedule:
         clips = [Selection(sources[g.folder], g.needed, g.ids) for clip_set in read for g in clip_set.generated]
         self.generation = Generation(
             self.graph,
-            experiments.selector,
-            prices,
-            experiments.machine,
+            experiments,
             clips=[*demand.clips, *clips],
             prompts=demand.prompts,
             profiles=demand.profiles,

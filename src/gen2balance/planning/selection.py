@@ -8,7 +8,7 @@ from itertools import islice
 
 from gen2balance.clipdir import ClipDir
 from gen2balance.config import Settings
-from gen2balance.data.groups import fill, level
+from gen2balance.data.groups import level
 from gen2balance.data.manifest import Clip
 from gen2balance.errors import UserError
 from gen2balance.names import digest
@@ -151,10 +151,6 @@ class Selector:
         """Those of the workspace's own generator. A row with another takes as many clips of each class."""
         return RoundLog(self.workspace.store, self._collection(self.workspace.settings).name)
 
-    def lacking(self, settings: Settings) -> dict[str, int]:
-        """The clips that would bring each class up to its target."""
-        return fill(self.manifest.all_counts, settings.B, settings.fill.classes)
-
     def fill(
         self, settings: Settings, names: Iterable[str] | None = None, *, at_most: bool = False
     ) -> dict[str, Selection]:
@@ -162,7 +158,7 @@ class Selector:
 
         `at_most` also shares out what is left of a budget, evenly, to price it.
         """
-        lacking = self.lacking(settings)
+        lacking = self.manifest.lacking(settings)
         if settings.fill.budget is None:
             counts = {name: with_spares(count, settings) for name, count in lacking.items()}
         else:
@@ -241,7 +237,7 @@ class Selector:
             ClipDir(store, source.name, folder),
             PromptLog(store, source.prompt_set, folder),
             corrected,
-            pool={clip.sha256[:16]: survey.path(clip) for clip in videos},
+            pool={clip.uid: survey.path(clip) for clip in videos},
             pool_is_here=source.is_pool and "pool" not in survey.absent,
         )
         self.by_folder[str(clips.clip_dir)] = clips

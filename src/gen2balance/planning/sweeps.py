@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from gen2balance.planning.experiments import Experiment
+from gen2balance.planning.runs import Experiment
 
 HAVE_COLUMNS = {"B", "seeds"}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gen2balance.config import Settings
 from gen2balance.data import benchmarks
-from gen2balance.data.groups import fill, level
+from gen2balance.data.groups import level
 from gen2balance.data.manifest import Manifest
 from gen2balance.errors import UserError
 from gen2balance.names import digest, identity, tag
@@ -41,14 +41,10 @@ class Table:
     """The row that gains are measured from. By default it is the first that can be built."""
 
 
-def _lacking(settings: Settings, manifest: Manifest) -> dict[str, int]:
-    return fill(manifest.all_counts, settings.B, settings.fill.classes)
-
-
 def study_classes(settings: Settings, manifest: Manifest) -> tuple[str, ...]:
     """The named classes, or a fixed draw of the tail and few-shot classes that get clips."""
     chosen = settings.studies.classes
-    lacking = _lacking(settings, manifest)
+    lacking = manifest.lacking(settings)
     if isinstance(chosen, int):
         rare = [name for name, group in manifest.groups.items() if group != "head" and lacking[name]]
         return tuple(sorted(sorted(rare, key=lambda name: digest(identity(name)))[:chosen]))
@@ -129,7 +125,7 @@ def scaling(settings: Settings, manifest: Manifest) -> Table:
 
 
 def main(settings: Settings, manifest: Manifest) -> Table:
-    no_fill = "" if any(_lacking(settings, manifest).values()) else "no class is below B, so nothing is generated"
+    no_fill = "" if any(manifest.lacking(settings).values()) else "no class is below B, so nothing is generated"
     absent = {
         "ce-full": "" if settings.dataset.full else "dataset.full is not set",
         "sariyildiz": no_fill,
@@ -181,7 +177,7 @@ def forgetting(settings: Settings, manifest: Manifest) -> Table:
 
 def best(settings: Settings, manifest: Manifest) -> Table:
     no_real = "" if manifest.counts else "there is no real training clip"
-    no_fill = "" if any(_lacking(settings, manifest).values()) else "no class is below B"
+    no_fill = "" if any(manifest.lacking(settings).values()) else "no class is below B"
     rows = [
         Row("zero-shot", "zero-shot"),
         Row("real", "probe", absent=no_real),
@@ -198,7 +194,7 @@ def budget(settings: Settings, manifest: Manifest) -> Table:
     counts = manifest.all_counts
     rows = [Row("real", "probe", costed=True)]
     for clips in sorted({-(-total // parts) for parts in (4, 2, 1)}):
-        added = level(counts, _lacking(settings, manifest), clips)
+        added = level(counts, manifest.lacking(settings), clips)
         evenly = {"budget": None, "classes": {name: count + added[name] for name, count in counts.items()}}
         rows.append(Row(f"level-{clips}", "probe-filled", {"fill": evenly}, costed=True))
         rows.append(Row(f"rounds-{clips}", "probe-filled", {"fill.budget": clips}, costed=True))
@@ -233,6 +229,7 @@ BUILDERS: dict[str, Callable[[Settings, Manifest], Table]] = {
         parity,
     )
 }
+FROZEN_TABLES = ("best", "heads", "budget")
 RESERVED = ("advice", "trials", "checkpoints", "curves", "leaks", "per_class", "predictions", "report")
 
 

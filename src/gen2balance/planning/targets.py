@@ -9,7 +9,8 @@ from gen2balance.data.descriptions import PROFILES
 from gen2balance.jobs.base import Job
 from gen2balance.jobs.choose_round import ChooseRound
 from gen2balance.jobs.score import Score
-from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.runs import Experiment
 from gen2balance.planning.selection import Selection
 from gen2balance.planning.trials import filter_scores, trial_clips
 

@@ -4,8 +4,9 @@ from collections import Counter
 from contextlib import suppress
 
 from gen2balance.clipdir import clip_dirs
-from gen2balance.errors import UserError
-from gen2balance.planning.experiments import Experiment, Experiments
+from gen2balance.errors import UserError, some
+from gen2balance.planning.experiments import Experiments
+from gen2balance.planning.runs import Experiment
 from gen2balance.workspace.tracked import is_pool
 
 NAMED = 3
@@ -42,7 +43,6 @@ def describe_unused(unused: dict[str, int]) -> list[str]:
         by_collection.setdefault(collection, Counter())[name] = count
     lines = []
     for collection, counts in by_collection.items():
-        named = ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(NAMED))
-        more = f" and {len(counts) - NAMED} more classes" if len(counts) > NAMED else ""
-        lines.append(f"{counts.total():,} clips of {collection} are kept, but no table uses them: {named}{more}.")
+        named = some((f"{name} ({count:,})" for name, count in counts.most_common()), NAMED)
+        lines.append(f"{counts.total():,} clips of {collection} are kept, but no table uses them: {named}.")
     return lines

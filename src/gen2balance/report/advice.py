@@ -1,6 +1,7 @@
 """Whether clips are worth buying, from the real training clips alone."""
 
 import statistics
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from gen2balance.report.rows import Line
 from gen2balance.report.specs import AdviceSpec
 from gen2balance.store import Store
 from gen2balance.synthesis.recipe import TURBO_OFFER
+from gen2balance.synthesis.sharing import Dealing
 from gen2balance.training import checkpoint
 from gen2balance.training.spending import Recognition, allocate
 
@@ -43,12 +45,17 @@ class Advice:
         measured = [100 * accuracy for accuracy in self.accuracies if accuracy is not None]
         self.accuracy = statistics.fmean(measured) if measured else None
 
-    def _hours(self, make: list[int]) -> dict[str, float]:
-        jobs = sum(map(bool, make))
+    def _hours(self, seconds: Callable[[Dealing], float]) -> dict[str, float]:
+        """A column for each preset."""
         return {
-            f"gpu_hours_{preset}".rstrip("_"): round((sum(make) * seconds + jobs * loading) / 3600, 3)
-            for preset, (seconds, loading) in self.spec.speeds.items()
+            f"gpu_hours_{preset}".rstrip("_"): round(seconds(dealing) / 3600, 3)
+            for preset, dealing in self.spec.dealings.items()
         }
+
+    @property
+    def total_hours(self) -> dict[str, float]:
+        """With the loading, which classes may share."""
+        return self._hours(lambda dealing: dealing.seconds(self.make))
 
     def recommendation(self) -> str:
         if self.accuracy is None:
@@ -59,9 +66,9 @@ class Advice:
         if not any(self.make):
             best = max(0.0, float(self.gain_if_filled.mean()))
             return f"{start} Generate nothing: even clips as good as real ones would add about {best:.1f} points."
-        hours = zip(self.spec.speeds, self._hours(self.make).values(), strict=True)
+        hours = zip(self.spec.dealings, self.total_hours.values(), strict=True)
         price = " or ".join(f"{own:,.2f} GPU hours{f' with {name}' if name else ''}" for name, own in hours if own)
-        offer = f" {TURBO_OFFER}" if "turbo" in self.spec.speeds else ""
+        offer = f" {TURBO_OFFER}" if "turbo" in self.spec.dealings else ""
         return (
             f"{start} Set fill.budget to {sum(self.make)}{f', which costs {price}' if price else ''}. If those clips "
             f"are as good as real ones they add about {self.gain:.1f} points, and generated ones add less. "
@@ -79,7 +86,8 @@ class Advice:
             line |= {name: round(100 * own, 1) for name, own in zip(list(line)[3:], figures, strict=True)}
         line["taken_for"] = "; ".join(spec.classes[rival] for rival in self.known.taken_for(label))
         line |= {"gain_if_filled": round(float(self.gain_if_filled[label]), 1), "make": self.make[label]}
-        return line | self._hours([self.make[label]]) | {"look_mislabelled": "; ".join(suspects)}
+        line |= self._hours(lambda dealing: self.make[label] * dealing.speed.seconds)
+        return line | {"look_mislabelled": "; ".join(suspects)}
 
     def lines(self) -> list[Line]:
         """One for each class, those with most to gain first, and a last one for them all."""
@@ -93,5 +101,5 @@ class Advice:
             "accuracy": self.accuracy and round(self.accuracy, 1),
         }
         total |= {"gain_if_filled": round(float(self.gain_if_filled.mean()), 1), "make": sum(self.make)}
-        total |= self._hours(self.make) | {"recommendation": self.recommendation()}
+        total |= self.total_hours | {"recommendation": self.recommendation()}
         return [*(self._class_line(n, suspects.get(n, [])) for n in order.tolist()), total]

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gen2balance.clipdir import ClipDir
 from gen2balance.config import Filter
 from gen2balance.features.layout import Example
 from gen2balance.files import read_json
-from gen2balance.names import clip_uid
 from gen2balance.prompts.log import PromptLog
 from gen2balance.prompts.writer import Profile
 from gen2balance.report import pages
@@ -68,18 +66,17 @@ class Classes:
         return [example.uid for example in select(examples, {0: spec.needed}, self.scores, self.accepted, rule)[0]]
 
     def section(self, spec: ClassSpec) -> ClassSection:
-        clip_dir = ClipDir(self.store, spec.clips.collection, spec.clips.name)
-        folder = str(clip_dir)
+        clip_dir = spec.clips.folder(self.store)
         here = clip_dir.made() | spec.clips.paths.keys()
         made = [clip for clip in spec.clips.ids if self.fill or clip in here]  # A clone may have the model alone.
         rejected = set(spec.rejected).intersection(made)
-        ids = {clip_uid(folder, clip): clip for clip in made if clip not in rejected}
+        ids = {spec.clips.uid(clip): clip for clip in made if clip not in rejected}
         taken = self._taken(spec, ids)
         taken.sort(key=lambda uid: -self.scores.get(uid, {}).get("quality", 0))
         records = clip_dir.records()
         clips = []
         for uid in dict.fromkeys(taken[n * (len(taken) - 1) // (SHOWN - 1)] for n in range(SHOWN) if taken):
-            path = spec.clips.paths.get(ids[uid]) or str(clip_dir.path(ids[uid]))
+            path = spec.clips.path(self.store, ids[uid])
             record = records.get(ids[uid], [{"source": Path(path).name}])[-1]
             clips.append(ShownClip(uid, path, pages.caption(self.scores.get(uid), record), spec.name))
         answer = self.answer

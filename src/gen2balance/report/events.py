@@ -1,4 +1,4 @@
-"""Training curves for TensorBoard."""
+"""Training and validation curves for TensorBoard."""
 
 import io
 from pathlib import Path
@@ -9,6 +9,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignor
 from gen2balance.files import replace
 from gen2balance.report.formats import Rows
 
+TAGS = {"loss": "train/loss", "validation": "validation/accuracy"}
+
 
 def write_curve(folder: Path, curve: Rows) -> None:
     """A folder is one run. TensorBoard's own file writer would name the file after the host and the time."""
@@ -16,6 +18,6 @@ def write_curve(folder: Path, curve: Rows) -> None:
     writer = RecordWriter(data)
     writer.write(Event(file_version="brain.Event:2").SerializeToString())
     for line in curve:
-        summary = {"value": [{"tag": "train/loss", "simple_value": line["loss"]}]}
+        summary = {"value": [{"tag": tag, "simple_value": line[name]} for name, tag in TAGS.items() if name in line]}
         writer.write(Event(step=line["epoch"], summary=summary).SerializeToString())
     replace(folder / "events.out.tfevents.0", data.getvalue())

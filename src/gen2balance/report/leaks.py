@@ -3,9 +3,7 @@
 import statistics
 from typing import Any, NamedTuple
 
-from gen2balance.clipdir import ClipDir
 from gen2balance.files import read_json
-from gen2balance.names import clip_uid
 from gen2balance.report.specs import LeaksSpec, ShownClip
 from gen2balance.store import Store
 
@@ -25,15 +23,12 @@ class LeakResult:
         self.quantiles: dict[str, list[float]] = found["quantiles"]
         tests = {clip.uid: clip for clip in spec.test}
         closest = {pair["generated"] for pair in found["pairs"]}
-        generated = {}
-        for class_name, clips in spec.generated.items():
-            clip_dir = ClipDir(store, clips.collection, clips.name)
-            for clip in clips.ids:
-                uid = clip_uid(str(clip_dir), clip)
-                if uid in closest:
-                    generated[uid] = ShownClip(
-                        uid, clips.paths.get(clip) or str(clip_dir.path(clip)), f"{clip_dir}/{clip}", class_name
-                    )
+        generated = {
+            uid: ShownClip(uid, clips.path(store, clip), f"{clips.folder(store)}/{clip}", class_name)
+            for class_name, clips in spec.generated.items()
+            for clip in clips.ids
+            if (uid := clips.uid(clip)) in closest
+        }
         self.pairs = [
             Pair(tests[p["test"]], generated[p["generated"]], p["cosine"], p["control"], p["cosine"] >= self.threshold)
             for p in found["pairs"]

@@ -137,9 +137,13 @@ def _class_plots(classes: list[ClassSection], answer: Answer | None) -> Iterator
 
 def _table_plots(lines: dict[str, formats.Rows], curves: dict[str, formats.Rows]) -> Iterator[Plot]:
     if curves:
-        figure = plots.curves({row: [line["loss"] for line in curve] for row, curve in curves.items()})
+        figure = plots.curves(curves, "loss", "training loss")
         caption = "Each row's loss, which training lowers. Rows with different losses or clips are not comparable."
         yield Plot("curves", "Training curves", caption, figure)
+    if any("validation" in line for curve in curves.values() for line in curve):
+        figure = plots.curves(curves, "validation", "validation accuracy, %")
+        caption = "Accuracy after each epoch, on the middle of each validation clip. The tables look at more of a clip."
+        yield Plot("validation", "Validation curves", caption, figure)
     if "budget" in lines:
         caption = "A level fill tops up the smallest classes. Rounds spend clips on those that are least recognised."
         yield Plot("budget", "Accuracy against clips added", caption, plots.budget(lines["budget"]))

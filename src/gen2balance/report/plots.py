@@ -92,11 +92,11 @@ def confusion(names: Sequence[str], answers: Mapping[tuple[str, str], float]) ->
 
 
 @matplotlib.rc_context(_STYLE)
-def curves(losses: Mapping[str, Sequence[float]]) -> Figure:
+def curves(rows: Mapping[str, Rows], column: str, label: str) -> Figure:
     figure, (axes,) = _axes()
-    for row, curve in losses.items():
-        axes.plot(range(1, len(curve) + 1), curve, label=row, linewidth=1.2)
-    axes.set(xlabel="epoch", ylabel="training loss")
+    for row, curve in rows.items():
+        axes.plot([at["epoch"] for at in curve], [at.get(column, np.nan) for at in curve], label=row, linewidth=1.2)
+    axes.set(xlabel="epoch", ylabel=label)
     axes.legend(frameon=False, ncols=2)
     return figure
 

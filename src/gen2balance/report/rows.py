@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gen2balance.clipdir import ClipDir, Record
+from gen2balance.clipdir import Record
 from gen2balance.evaluation import accuracy
 from gen2balance.files import read_json
 from gen2balance.report import formats
@@ -90,8 +90,8 @@ class RowResult:
             metrics[spec.distance.alignment_column] = found["alignment"]
         if spec.costed is not None:
             metrics["clips"] = sum(len(clips.ids) for clips in spec.costed)
-            folders = ((ClipDir(self.store, clips.collection, clips.name), clips.ids) for clips in spec.costed)
-            metrics["gpu_hours"] = sum(gpu_seconds(folder.records(), ids) for folder, ids in folders) / 3600
+            seconds = (gpu_seconds(clips.folder(self.store).records(), clips.ids) for clips in spec.costed)
+            metrics["gpu_hours"] = sum(seconds) / 3600
         return {name: round(value, 4) if isinstance(value, float) else value for name, value in metrics.items()}
 
     def class_lines(self) -> list[Line]:
@@ -129,14 +129,19 @@ class RowResult:
         ]
 
     def curve(self) -> list[Line]:
-        """The first seed's loss, through all its stages."""
+        """The first seed's loss, and any accuracy on the validation clips, through all its stages."""
         from gen2balance.training import checkpoint
 
         stages = checkpoint.lineage(self.store, self.tests[0]["model"])
-        losses = [(number, loss) for number, record in enumerate(stages, 1) for loss in record["curve"]]
-        return [
-            {"epoch": epoch, "stage": stage, "loss": round(loss, 5)} for epoch, (stage, loss) in enumerate(losses, 1)
-        ]
+        files = [self.store.result(key) for key in self.spec.validation[-len(stages) :]]
+        validation = {number: read_json(file) for number, file in enumerate(files, 1) if file.exists()}
+        lines: list[Line] = []
+        for number, record in enumerate(stages, 1):
+            for epoch, loss in enumerate(record["curve"]):
+                lines.append({"epoch": len(lines) + 1, "stage": number, "loss": round(loss, 5)})
+                if number in validation:
+                    lines[-1]["validation"] = round(validation[number][epoch], 2)
+        return lines
 
 
 def gain_over(result: RowResult, base: RowResult) -> Line:

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gen2balance.clipdir import ClipDir
 from gen2balance.config import Filter
+from gen2balance.names import clip_uid
+from gen2balance.store import Store
+from gen2balance.synthesis.sharing import Dealing
 
 FROZEN = "frozen"
 """The mode of a row that fits a head on frozen encoders."""
@@ -17,6 +21,15 @@ class ClipIds(NamedTuple):
     ids: list[str]
     paths: dict[str, str]
     """Where each clip is, if they are a pool's videos and so not in the store."""
+
+    def folder(self, store: Store) -> ClipDir:
+        return ClipDir(store, self.collection, self.name)
+
+    def uid(self, clip: str) -> str:
+        return clip_uid(f"{self.collection}/{self.name}", clip)
+
+    def path(self, store: Store, clip: str) -> str:
+        return self.paths.get(clip) or str(self.folder(store).path(clip))
 
 
 class DistanceSpec(NamedTuple):
@@ -56,6 +69,8 @@ class RowSpec:
     """Like `tests`, for each fold after the first."""
     final_fit: str | None = None
     """The key of the result that names the model trained on all clips, if there is one."""
+    validation: list[str] = field(default_factory=list)
+    """The key of each stage's validation curve, for the first seed. A stage that was trained earlier may have none."""
 
     def is_paired_with(self, other: "RowSpec") -> bool:
         return (self.test_set, self.seeds) == (other.test_set, other.seeds)
@@ -94,8 +109,8 @@ class AdviceSpec:
     classes: list[str]
     counts: list[int]
     lacking: list[int]
-    speeds: dict[str, tuple[float, float]]
-    """By preset, the seconds for a clip and for loading the generator."""
+    dealings: dict[str, Dealing]
+    """By preset, what its clips cost."""
     paths: dict[str, str]
     """Of the training clips, by uid."""
 

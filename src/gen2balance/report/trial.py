@@ -4,9 +4,7 @@ import statistics
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gen2balance.clipdir import ClipDir
 from gen2balance.files import read_json
-from gen2balance.names import clip_uid
 from gen2balance.report import pages
 from gen2balance.report.specs import ClassSpec, ShownClip
 from gen2balance.store import Store
@@ -15,13 +13,12 @@ from gen2balance.store import Store
 class Trial:
     def __init__(self, store: Store, spec: ClassSpec, scores: list[str]) -> None:
         self.spec = spec
-        clip_dir = ClipDir(store, spec.clips.collection, spec.clips.name)
-        records = {clip: own[-1] for clip, own in clip_dir.records().items() if clip in spec.clips.ids}
+        records = {clip: own[-1] for clip, own in spec.clips.folder(store).records().items() if clip in spec.clips.ids}
         by_uid = {uid: score for key in scores for uid, score in read_json(store.result(key)).items()}
         self.made = []
         for clip in spec.clips.ids:
-            uid = clip_uid(str(clip_dir), clip)
-            path = spec.clips.paths.get(clip) or str(clip_dir.path(clip))
+            uid = spec.clips.uid(clip)
+            path = spec.clips.path(store, clip)
             caption = pages.caption(by_uid.get(uid), records.get(clip, {"source": Path(path).name}))
             self.made.append(ShownClip(uid, path, caption, spec.name))
         timed = [record for record in records.values() if "seconds" in record]

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from gen2balance.clipdir import ClipDir, clip_dirs
 from gen2balance.config import Generator, Prompts
 from gen2balance.data import benchmarks
-from gen2balance.data.listing import GENERATED
+from gen2balance.data.public import GENERATED
 from gen2balance.errors import UserError
 from gen2balance.files import file_hash, link, names_in, read_json, update
 from gen2balance.names import digest, slug

@@ -5,7 +5,7 @@ import pickle
 import time
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,15 @@ class StageInputs:
     entropies: Sequence[float] | None = None
     """For each clip, from 0 to 1: the share of `stage.doubt` by which its label is smoothed."""
     own_loss: Callable[[Tensor], losses.Loss] | None = None
+
+
+@dataclass
+class Curves:
+    """A value for each epoch so far."""
+
+    loss: list[float] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
+    """Empty if the stage has no validation clips."""
 
 
 class Objective:
@@ -90,8 +99,15 @@ def make_optimiser(top: Top, stage: Stage, train: Train) -> torch.optim.AdamW:
     return torch.optim.AdamW([{"params": p, "scale": s, "weight_decay": d} for (s, d), p in groups.items()], fused=True)
 
 
-def run(top: Top, source: Source, inputs: StageInputs, train: Train, resume: Path | None = None) -> list[float]:
-    """Trains `top` in place, and gives each epoch's mean loss. An epoch's draws depend only on its number."""
+def run(
+    top: Top,
+    source: Source,
+    inputs: StageInputs,
+    train: Train,
+    resume: Path | None = None,
+    validate: Callable[[Top], float] | None = None,
+) -> Curves:
+    """Trains `top` in place. An epoch's draws depend only on its number."""
     stage = inputs.stage
     device = top.head.weight.device
     if stage.head != "keep" or not inputs.depth:
@@ -100,7 +116,8 @@ def run(top: Top, source: Source, inputs: StageInputs, train: Train, resume: Pat
     optimiser = make_optimiser(top, stage, train)
     if train.compile and hardware.compiled_or_eager(lambda: hardware.try_compiler(device)):
         top.block.compile(dynamic=False)
-    curve = _restore(resume, top, optimiser)
+    curves = _restore(resume, top, optimiser)
+    curve = curves.loss
     labels = np.array([example.label for example in inputs.examples])
     steps = schedule.steps_per_epoch(len(labels), train.batch_size)
     epochs = stage.epochs or 0
@@ -137,22 +154,25 @@ def run(top: Top, source: Source, inputs: StageInputs, train: Train, resume: Pat
                     "Nothing from that epoch was saved. "
                     "Lower train.lr, or set train.precision to fp32."
                 )
+            if validate:
+                curves.validation.append(validate(top))
             bar.set_postfix(loss=f"{curve[-1]:.3f}", refresh=False)
             if resume and time.monotonic() - saved >= SAVE_SECONDS:
                 with temporary_path(resume) as file:
-                    torch.save({"top": top.state_dict(), "optimiser": optimiser.state_dict(), "curve": curve}, file)
+                    state = {"top": top.state_dict(), "optimiser": optimiser.state_dict(), "curve": curve}
+                    torch.save(state | {"validation": curves.validation}, file)
                     file.replace(resume)
                 saved = time.monotonic()
-    return curve
+    return curves
 
 
 def _title(stage: Stage) -> str:
     return f"{stage.loss} on {stage.data} clips"
 
 
-def _restore(resume: Path | None, top: Top, optimiser: torch.optim.Optimizer) -> list[float]:
+def _restore(resume: Path | None, top: Top, optimiser: torch.optim.Optimizer) -> Curves:
     if not resume or not resume.exists():
-        return []
+        return Curves()
     try:
         with zipfile.ZipFile(resume) as archive:  # torch.load does not check the checksums that torch.save writes.
             if archive.testzip():
@@ -160,8 +180,8 @@ def _restore(resume: Path | None, top: Top, optimiser: torch.optim.Optimizer) ->
         state = torch.load(resume, map_location=top.head.weight.device, weights_only=True)
     except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError):
         note(f"{resume} is damaged, so this stage starts again.")
-        return []
+        return Curves()
     top.load_state_dict(state["top"])
     optimiser.load_state_dict(state["optimiser"])
     note(f"Resuming after epoch {len(state['curve'])}.")
-    return list(state["curve"])
+    return Curves(state["curve"], state.get("validation", []))

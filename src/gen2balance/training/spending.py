@@ -109,11 +109,11 @@ def allocate(errors: Vectors, sizes: Vectors, room: Sequence[int], count: int) -
     return order
 
 
-def next_round(probe: Probe, clips: TrainingClips, room: Sequence[int], count: int) -> list[int]:
+def next_round(probe: Probe, clips: TrainingClips, known: Recognition, room: Sequence[int], count: int) -> list[int]:
     """The classes of the next clips to make. `probe` was fitted on `clips`, with any that earlier rounds made."""
     if probe.helped is False:
         return []
-    errors = Recognition.of(probe, clips).errors()
+    errors = known.errors()
     sizes = np.bincount(clips.labels, minlength=clips.classes).astype(float)
     return allocate(errors if probe.trust is None else errors * probe.trust, sizes, room, count)
 

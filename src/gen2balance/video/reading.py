@@ -11,7 +11,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from gen2balance.errors import UserError
+from gen2balance.errors import UserError, first_line
 from gen2balance.files import frame_files
 from gen2balance.names import parse_address
 from gen2balance.video import packets
@@ -137,7 +137,7 @@ def _decord_frames(file: VideoFile, wanted: list[int]) -> Iterator[Frames]:
         for start in range(0, len(wanted), 16):
             yield from reader.get_batch(wanted[start : start + 16]).asnumpy()
     except (RuntimeError, decord.DECORDError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise Unreadable(file.path, f"decord cannot read it ({cause}); set video.reader to pyav") from None
 
 

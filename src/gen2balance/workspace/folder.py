@@ -139,7 +139,7 @@ class Workspace:
         """The ids of the pool videos that the user has chosen to share."""
         if not self.settings.generator.publish_pool:
             return set()
-        return {clip.sha256[:16] for clip in self.survey.manifest.split("pool")}
+        return {clip.uid for clip in self.survey.manifest.split("pool")}
 
     @cached_property
     def saved_manifest(self) -> Manifest:
@@ -165,6 +165,11 @@ class Workspace:
         if file and file not in self._own_prompts:
             self._own_prompts[file] = read_prompts(self.path(file), self.manifest.all_counts, self.survey.notes)
         return self._own_prompts[file] if file else {}
+
+    def notes(self) -> list[str]:
+        """What the user should know of how their files were read."""
+        self.own_prompts(self.settings.prompts.file)  # Reading it adds to the survey's notes.
+        return list(self.survey.notes)
 
     def model_key(self, model: str) -> str:
         """A hub id, which the store pins to a commit, or the content of a folder or file."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gen2balance.synthesis.speed import Speed
 
@@ -15,6 +16,28 @@ MAX_CLIPS = 5000
 """A job holds all its encoded prompts in memory, at about 1 MB each."""
 Share = dict[int, slice]
 """One job's work: the number of each of its classes, and which of that class's missing clips it makes."""
+
+
+class Dealing(NamedTuple):
+    """All that decides the jobs for some clips, and so their price."""
+
+    speed: Speed
+    job_minutes: float
+    local_gpus: int = 0
+    """How many GPUs there are, if the jobs run on this machine."""
+
+    def jobs(self, counts: Sequence[int]) -> list[Share]:
+        """For so many clips of each class."""
+        if self.local_gpus:
+            return list(by_gpu(counts, self.local_gpus))
+        return list(by_class(counts, self.speed, self.job_minutes))
+
+    def loading_seconds(self, counts: Sequence[int]) -> float:
+        return len(self.jobs(counts)) * self.speed.loading
+
+    def seconds(self, counts: Sequence[int]) -> float:
+        """With the loading."""
+        return sum(counts) * self.speed.seconds + self.loading_seconds(counts)
 
 
 def _parts(count: int, parts: int) -> list[slice]:
