@@ -80,7 +80,7 @@ video:
   sampling: stride                    # time counts the stride at 30 fps; stride, in a file's frames.
   stride: 4                           # Distance between the frames of a view.
 
-augment:
+augment:                              # For exact training. Plain cached views take only `flip`.
   operations: 4                       # RandAugment draws, each applied half the time.
   magnitude: 7                        # RandAugment strength, of 10.
   min_area: 0.08                      # Smallest share of the frame that a crop keeps.
@@ -98,7 +98,7 @@ train:
   weight_decay: 0.05
   layer_decay: 0.75                   # The last block's rate, as a share of the head's.
   drop_path: 0.1                      # In the last block; it falls to 0 in the first.
-  repeats: 2                          # Views of each clip in a step.
+  repeats: 2                          # Views of each clip in an exact step.
   label_smoothing: 0
   mixup: 0                            # Beta parameter of mixup on pooled features. 0 is off.
   precision: auto                     # auto takes bf16 where the hardware has it.
@@ -107,8 +107,11 @@ train:
 cache:
   class_views: 1024                   # Views that a class's clips share, so rare clips get many.
   min_views: 2                        # For each clip.
-  max_views: 32
+  max_views: 8
+  plain_views: true                   # Store views that are only cropped and flipped. false applies all of `augment`.
   tokens: 0.125                       # Share of a view's tokens that is stored and trained on.
+  token_noise: 1                      # Noise on the tokens in each step, as a share of their spread within a view.
+  step_views: 1                       # Views of each clip in a step. null takes train.repeats.
   disk_gb: 100                        # A row whose views need more stops before it starts.
   memory_gb: 2                        # On a CPU, views that fit in this stay in memory. A GPU gives half of its own.
 

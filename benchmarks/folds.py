@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.torch import load_file, save
+from scipy import stats
 
 from gen2balance import hardware, hub
 from gen2balance.config import VIEWING, Settings
@@ -69,7 +70,10 @@ class Fold:
 
 
 class Bench:
-    def __init__(self, data: Path, settings: Settings, scratch: Path, held_out: float = 0.25) -> None:
+    def __init__(
+        self, data: Path, settings: Settings, scratch: Path, held_out: float = 0.25, classes: int | None = None
+    ) -> None:
+        """`classes` keeps only the first ones by name."""
         hardware.one_thread_each()
         self.data, self.settings, self.held_out = data, settings, held_out
         self.device, self.folder = hardware.best_device(), hub.locate(self.settings.backbone.model, download=True)
@@ -77,9 +81,9 @@ class Bench:
         self.extractor = FeatureExtractor(weights.load_trunk(self.folder, self.config), self.settings, self.device)
         self.token_sampler = TokenSampler(self.extractor, weights.load_top(self.folder, self.config, 1))
         train = read_part(data, "train")
-        self.entries = train + read_part(data, "pool")
-        self.profile = Counter(entry.label for entry in train)
-        self.classes = sorted(self.profile)
+        self.classes = sorted({entry.label for entry in train})[:classes]
+        self.entries = [entry for entry in train + read_part(data, "pool") if entry.label in self.classes]
+        self.profile = Counter(entry.label for entry in train if entry.label in self.classes)
         seen = VIEWING | {"augment": True, "train": {"drop_path", "precision"}}
         self.scratch = scratch / digest([Code().tokens(self.settings), self.settings.model_dump(include=seen)])
         self.extractor.scoring_views = partial(self._stored_scoring_views, self.extractor.scoring_views)
@@ -126,7 +130,8 @@ class Bench:
 
     def cached(self, examples: Sequence[Example], depth: int) -> sources.Source:
         settings = self.settings.cache
-        tokens = TokenCache(self.scratch / str(settings.tokens), self.config, settings, lambda: self.token_sampler)
+        folder = self.scratch / f"{settings.tokens}-{'plain' if settings.plain_views else 'augmented'}"
+        tokens = TokenCache(folder, self.config, settings, lambda: self.token_sampler)
         return sources.Cached(tokens, examples, self.settings.train.repeats, self.device)
 
     def run(self, fold: Fold, name: str = "gen2balance", source=None) -> dict[str, float]:
@@ -144,7 +149,7 @@ class Bench:
 
 
 def interval(values: Sequence[float]) -> dict[str, float]:
-    """The mean and its 90% bootstrap interval."""
-    means = np.random.default_rng(0).choice(values, (10_000, len(values))).mean(1)
-    low, high = np.percentile(means, [5, 95])
-    return {"mean": round(statistics.fmean(values), 2), "low": round(float(low), 2), "high": round(float(high), 2)}
+    """The mean and its 90% interval, by Student's t."""
+    mean = statistics.fmean(values)
+    margin = float(stats.t.ppf(0.95, len(values) - 1) * stats.sem(values))
+    return {"mean": round(mean, 2), "low": round(mean - margin, 2), "high": round(mean + margin, 2)}

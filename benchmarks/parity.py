@@ -76,38 +76,43 @@ class Exact:
             yield TokenBatch(torch.from_numpy(views).to(self.device).float())
 
 
-def redrawn(fold: Fold) -> Fold:
+def redrawn(fold: Fold, draw: int) -> Fold:
     """A clip's name seeds its cached views, so new names give this run a draw of its own."""
     real, added = (
-        [clip._replace(uid=digest([clip.uid, fold.seed])) for clip in clips] for clips in (fold.real, fold.added)
+        [clip._replace(uid=digest([clip.uid, fold.seed, draw])) for clip in clips] for clips in (fold.real, fold.added)
     )
     return replace(fold, real=real, added=added)
 
 
-def compare(bench: Bench, arms: dict[str, Settings], seeds: Sequence[int]) -> dict:
+def compare(bench: Bench, arms: dict[str, Settings], seeds: Sequence[int], draws: int) -> dict:
     scripts = [file_hash(Path(__file__).with_name(name)) for name in ("parity.py", "folds.py")]
     kept = bench.scratch / f"runs-{digest([Code().everything(), scripts])}"
     kept.mkdir(parents=True, exist_ok=True)
     fresh = FreshViews(bench)
 
-    def scores(job: tuple[int, str]) -> dict[str, float]:
-        seed, name = job
+    def run(job: tuple[int, str, int]) -> dict[str, float]:
+        seed, name, draw = job
         arm = bench.variant(arms[name])
-        exact = arm.settings.train.mode == "exact"
-        if not (file := kept / f"{seed}-{digest(arm.settings.model_dump())}").exists():
+        if not (file := kept / f"{seed}-{draw}-{digest(arm.settings.model_dump())}").exists():
             fold = arm.fold(seed)
-            found = arm.run(fold, source=partial(Exact, fresh, seed)) if exact else arm.run(redrawn(fold))
+            is_exact = arm.settings.train.mode == "exact"
+            found = arm.run(fold, source=partial(Exact, fresh, seed)) if is_exact else arm.run(redrawn(fold, draw))
             file.write_text(json.dumps(found))
-        print(seed, name, file.read_text(), file=sys.stderr, flush=True)
+        print(*job, file.read_text(), file=sys.stderr, flush=True)
         return read_json(file)
 
-    jobs = [(seed, name) for seed in seeds for name in arms]
-    runs = dict(zip(jobs, hardware.prefetch_map(scores, jobs), strict=True))
+    counts = dict.fromkeys(arms, draws) | {"exact": 1}
+    jobs = [(seed, name, draw) for seed in seeds for name in arms for draw in range(counts[name])]
+    runs = dict(zip(jobs, hardware.prefetch_map(run, jobs), strict=True))
+
+    def by_fold(name: str, group: str) -> np.ndarray:
+        return np.array([np.mean([runs[seed, name, draw][group] for draw in range(counts[name])]) for seed in seeds])
+
     return {
         name: {
             group: {
-                "accuracy": interval([runs[seed, name][group] for seed in seeds])["mean"],
-                "minus_exact": interval([runs[seed, name][group] - runs[seed, "exact"][group] for seed in seeds]),
+                "accuracy": round(by_fold(name, group).mean(), 2),
+                "minus_exact": interval(by_fold(name, group) - by_fold("exact", group)),
             }
             for group in ("avg", "few")
         }
@@ -117,14 +122,16 @@ def compare(bench: Bench, arms: dict[str, Settings], seeds: Sequence[int]) -> di
 
 def main() -> None:
     parser = arguments(__doc__, runs=15)
-    parser.add_argument("--arm", action="append", default=[], help="such as 'cache.tokens=0.25 train.repeats=1'")
+    parser.add_argument("--arm", action="append", default=[], help="such as 'cache.tokens=0.25 cache.token_noise=0'")
+    parser.add_argument("--draws", type=int, default=2, help="runs of each cached arm on a fold, which are averaged")
+    parser.add_argument("--classes", type=int, help="only the first classes, for a larger backbone")
     args = parser.parse_args()
     changes = overrides(args.set)
     arms = {"exact": {"train.mode": "exact"}, "cached": {}} | {text: overrides(text.split()) for text in args.arm}
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.data, scaled_down(changes), args.cache or Path(scratch), HELD_OUT)
+        bench = Bench(args.data, scaled_down(changes), args.cache or Path(scratch), HELD_OUT, args.classes)
         settings = {name: scaled_down(changes | own) for name, own in arms.items()}
-        print(json.dumps(compare(bench, settings, range(args.first, args.first + args.runs)), indent=1))
+        print(json.dumps(compare(bench, settings, range(args.first, args.first + args.runs), args.draws), indent=1))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Repeats = Annotated[int, Field(ge=1, le=16)]
 Fill = Annotated[int, Field(ge=0, le=MAX_B)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")]
 Choice = Annotated[str, AfterValidator(lambda name: name.strip() if ":" in name else name.strip().lower())]
@@ -142,7 +143,7 @@ class Train(Section):
     weight_decay: Amount = 0.05
     layer_decay: Share = doc(0.75, "The last block's rate, as a share of the head's.")
     drop_path: Annotated[float, Field(ge=0, lt=1)] = doc(0.1, "In the last block; it falls to 0 in the first.")
-    repeats: Annotated[int, Field(ge=1, le=16)] = doc(2, "Views of each clip in a step.")
+    repeats: Repeats = doc(2, "Views of each clip in an exact step.")
     label_smoothing: Share = 0.0
     mixup: Amount = doc(0.0, "Beta parameter of mixup on pooled features. 0 is off.")
     precision: Precision = doc("auto", "auto takes bf16 where the hardware has it.")
@@ -152,10 +153,17 @@ class Train(Section):
 class Cache(Section):
     class_views: Count = doc(1024, "Views that a class's clips share, so rare clips get many.")
     min_views: Count = doc(2, "For each clip.")
-    max_views: Annotated[int, Field(ge=1, le=256)] = 32
+    max_views: Annotated[int, Field(ge=1, le=256)] = 8
+    plain_views: bool = doc(True, "Store views that are only cropped and flipped. false applies all of `augment`.")
     tokens: Annotated[float, Field(gt=0, le=1)] = doc(0.125, "Share of a view's tokens that is stored and trained on.")
+    token_noise: Amount = doc(1.0, "Noise on the tokens in each step, as a share of their spread within a view.")
+    step_views: Repeats | None = doc(1, "Views of each clip in a step. null takes train.repeats.")
     disk_gb: Positive = doc(100, "A row whose views need more stops before it starts.")
     memory_gb: Amount = doc(2, "On a CPU, views that fit in this stay in memory. A GPU gives half of its own.")
+
+
+FORMAT_1_CACHE = {"plain_views": False, "token_noise": 0, "step_views": None}
+"""How format 1 trained, in settings that it lacked."""
 
 
 class Evaluation(Section):
@@ -277,7 +285,7 @@ class Settings(Section):
     generator: Generator = Generator()
     backbone: Backbone = Backbone()
     video: Video = Video()
-    augment: Augment = Augment()
+    augment: Augment = doc(Augment(), "For exact training. Plain cached views take only `flip`.")
     train: Train = Train()
     cache: Cache = Cache()
     evaluation: Evaluation = Evaluation()

@@ -16,4 +16,4 @@ def run() -> None:
         return
     changes = [f"{'Removed' if text is None else 'Wrote'} {name}." for name, text in sorted(done.files.items())]
     print(bullets("Upgraded this workspace:", changes + done.notes))
-    print("Your prompts, clips and models are as they were. Look over `git diff`, run `dvc repro clips`, and commit.")
+    print("Your prompts, clips and models are all kept. Look over `git diff`, run `dvc repro clips`, and commit.")

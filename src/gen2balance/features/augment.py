@@ -12,6 +12,8 @@ from gen2balance.config import Augment
 from gen2balance.video import middle_square
 
 Operation = Callable[[Tensor, float, float], Tensor]
+SMALLEST_PLAIN_SIDE = 0.85
+"""As a share of the frame's short side."""
 
 
 def _operations() -> list[Operation]:
@@ -61,6 +63,25 @@ def _box(
     return None
 
 
+def _finished(crop: Tensor, size: int, is_flipped: bool, normalise: Callable[[Tensor], Tensor]) -> Tensor:
+    view = normalise(F.interpolate(crop.float(), (size, size), mode="bilinear"))
+    return view.flip(-1) if is_flipped else view
+
+
+def plain_view(
+    frames: Tensor, size: int, settings: Augment, rng: np.random.Generator, normalise: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Like `augment`, but only a square that is nearly as large as a test view's, perhaps flipped.
+
+    A few strongly augmented views are a poor sample of a clip, and training on them again and again learns their luck.
+    """
+    height, width = frames.shape[-2:]
+    side = round(min(height, width) * rng.uniform(SMALLEST_PLAIN_SIDE, 1))
+    top = rng.integers(height - side + 1)
+    left = rng.integers(width - side + 1)
+    return _finished(frames[..., top : top + side, left : left + side], size, rng.random() < settings.flip, normalise)
+
+
 def augment(
     frames: Tensor, size: int, settings: Augment, rng: np.random.Generator, normalise: Callable[[Tensor], Tensor]
 ) -> Tensor:
@@ -72,9 +93,7 @@ def augment(
             frames = _operations()[number](frames, strength, strength * float(rng.choice((-1, 1))))
     height, width = frames.shape[-2:]
     rows, columns = _box(rng, height, width, (settings.min_area, 1), 4 / 3) or middle_square(height, width)
-    view = normalise(F.interpolate(frames[..., rows, columns].float(), (size, size), mode="bilinear"))
-    if rng.random() < settings.flip:
-        view = view.flip(-1)
+    view = _finished(frames[..., rows, columns], size, rng.random() < settings.flip, normalise)
     if rng.random() < settings.erase and (box := _box(rng, size, size, (0.02, 1 / 3), 1 / 0.3)):
         patch = view[..., box[0], box[1]]
         patch.copy_(torch.from_numpy(rng.standard_normal(patch.shape, dtype=np.float32)))

@@ -1,4 +1,4 @@
-"""Stores a share of the trunk's tokens for a few augmented views of each clip, as int8."""
+"""Stores a share of the trunk's tokens for a few views of each clip, as int8."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -72,9 +72,8 @@ class TokenCache:
     def _make(self, example: Example, views: Sequence[int]) -> dict[str, bytes]:
         with self._opening:
             self._token_sampler = self._token_sampler or [self._open_token_sampler()]
-        rows = pack(
-            *self._token_sampler[0].views(example.path, [view_rng(example.uid, view) for view in views], self.kept)
-        )
+        rngs = [view_rng(example.uid, view) for view in views]
+        rows = pack(*self._token_sampler[0].views(example.path, rngs, self.kept, plain=self.settings.plain_views))
         return {view_name(example.uid, view): row.tobytes() for view, row in zip(views, rows, strict=True)}
 
     def build(self, examples: Sequence[Example]) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gen2balance import hardware, video
 from gen2balance.config import Evaluation, Settings
 from gen2balance.features import frames
-from gen2balance.features.augment import augment
+from gen2balance.features.augment import augment, plain_view
 from gen2balance.features.vit import Trunk, drop_path_mask
 
 LARGEST_SIDE = 480 / 224
@@ -68,8 +68,13 @@ class FeatureExtractor:
                 parts.append(self.trunk(torch.stack(list(views[start : start + step])), some))
         return torch.cat(parts)
 
-    def training_views(self, path: str, rngs: Sequence[np.random.Generator], *, repeats: int = 1) -> Tensor:
-        """One view for each generator. Each run of `repeats` views shows the frames that its first generator chose."""
+    def training_views(
+        self, path: str, rngs: Sequence[np.random.Generator], *, repeats: int = 1, plain: bool = False
+    ) -> Tensor:
+        """One view for each generator. Each run of `repeats` views shows the frames that its first generator chose.
+
+        `plain` views are only cropped and flipped, and the trunk drops no path for them.
+        """
         settings = self.settings
         config = self.config
         file, timeline = self._open(path)
@@ -77,10 +82,11 @@ class FeatureExtractor:
             timeline[frames.training_frames(len(timeline), config.frames, settings.video.stride, rng)] for rng in rngs
         ]
         windows = self._windows(file, [wanted[n - n % repeats] for n in range(len(rngs))])
+        crop = plain_view if plain else augment
         views = [
-            augment(w, config.size, settings.augment, rng, self.normalise) for w, rng in zip(windows, rngs, strict=True)
+            crop(w, config.size, settings.augment, rng, self.normalise) for w, rng in zip(windows, rngs, strict=True)
         ]
-        drawn = [drop_path_mask(rng, 1, config, settings.train.drop_path) for rng in rngs]
+        drawn = [drop_path_mask(rng, 1, config, 0 if plain else settings.train.drop_path) for rng in rngs]
         masks = [mask for mask in drawn if mask is not None]
         return self.tokens(views, torch.cat(masks, dim=1) if masks else None)
 

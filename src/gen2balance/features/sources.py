@@ -12,8 +12,12 @@ from gen2balance.features.cache import TokenCache, unpack
 from gen2balance.features.extractor import FeatureExtractor
 from gen2balance.features.frames import Indices
 from gen2balance.features.layout import Example
+from gen2balance.features.token_noise import TokenNoise
 from gen2balance.features.token_sampler import TokenBatch
 from gen2balance.hardware import prefetch_map
+
+SAMPLED_CLIPS = 128
+"""Those whose first views set the size of the noise."""
 
 
 class Source(Protocol):
@@ -57,7 +61,7 @@ class Cached:
 
     def __init__(self, cache: TokenCache, examples: Sequence[Example], repeats: int, device: torch.device) -> None:
         self.cache = cache
-        self.repeats = repeats
+        self.repeats = cache.settings.step_views or repeats
         self.device = device
         numbers = {example: number for number, example in enumerate(dict.fromkeys(examples))}
         self.clips = list(numbers)
@@ -73,6 +77,11 @@ class Cached:
             for first, rows in zip(self.first, prefetch_map(self._read, whole), strict=True):
                 table[first : first + len(rows)] = rows
             self.table = table
+        self.noise: TokenNoise | None = None
+        if cache.settings.token_noise:
+            sample = np.arange(0, len(self.clips), -(-len(self.clips) // SAMPLED_CLIPS))
+            views = unpack(self._read((sample, np.zeros_like(sample))).to(device), cache.config, cache.kept)
+            self.noise = TokenNoise(views.tokens, cache.settings.token_noise)
 
     def _read(self, job: tuple[Indices, Indices]) -> Tensor:
         rows = torch.empty(len(job[0]), self.cache.size, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
@@ -93,4 +102,8 @@ class Cached:
             rows = (
                 self.table.index_select(0, part) for part in torch.from_numpy(self.first[clips] + views).to(self.device)
             )
-        return (unpack(part, self.cache.config, self.cache.kept) for part in rows)
+        for part in rows:
+            batch = unpack(part, self.cache.config, self.cache.kept)
+            if self.noise:
+                self.noise.add_to(batch.tokens, rng)
+            yield batch

@@ -45,11 +45,13 @@ class TokenSampler:
         self.extractor = extractor
         self.pretrained = pretrained.to(extractor.device)
 
-    def views(self, path: str, rngs: Sequence[np.random.Generator], kept: int) -> tuple[Tensor, Tensor, Tensor]:
+    def views(
+        self, path: str, rngs: Sequence[np.random.Generator], kept: int, *, plain: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """A view for each generator, which alone decides it, with a random `kept` of each group's tokens."""
         extractor = self.extractor
         config = self.extractor.config
-        whole = extractor.training_views(path, rngs)
+        whole = extractor.training_views(path, rngs, plain=plain)
         drawn = np.array([[rng.permutation(config.tokens)[:kept] for _ in range(config.groups)] for rng in rngs])
         positions = torch.from_numpy(drawn).to(extractor.device)
         parts = zip(whole.split(extractor.at_once), positions.split(extractor.at_once), strict=True)

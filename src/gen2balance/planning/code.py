@@ -11,7 +11,7 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-from gen2balance.config import Method, Settings, Stage
+from gen2balance.config import FORMAT_1_CACHE, Method, Settings, Stage
 from gen2balance.features.architectures import ARCHITECTURES
 from gen2balance.features.backbones import possible_architectures
 from gen2balance.fingerprint.reach import Hashes, Reach, SourceTree
@@ -62,6 +62,7 @@ _HEAD_CLIPS = _named("planning.clipsets.ClipSets.for_stage")
 _HEADS = _named("jobs.head.FitHead.run", "jobs.head.TrainMove.run", "jobs.choose_round.ChooseRound.run")
 _QUESTIONS = _named(*(f"jobs.score.{name}" for name in ("Quality", "Entropies", "Distance", "Leaks")))
 _TOKEN_CACHE = _named("features.sources.Cached", "features.cache.TokenCache", "features.token_sampler.TokenSampler")
+_PLAIN = _named("features.augment.plain_view")
 _DECORD = _named("video.reading._decord_frames", "video.reading._suits_decord")
 
 
@@ -77,7 +78,7 @@ def _sections(settings: Settings, *others: Section) -> list[Section]:
 def _values(reach: Reach, sections: Iterable[Section], architectures: Iterable[str]) -> Hashes:
     """Data that counts as code: the backbone's record, and any setting that the code reads and format 1 lacked.
 
-    released_code.json holds such a setting's default, so it enters a key only when it has another value.
+    released_code.json holds the value that does as format 1 did, so the setting enters a key only at another.
     """
     values = {f"architecture.{name}": asdict(ARCHITECTURES[name]) for name in architectures if name in ARCHITECTURES}
     for section in sections:
@@ -114,7 +115,7 @@ class Code:
         return changes | {name: found for name, found in values.items() if self.released.get(name) != found}
 
     def tokens(self, settings: Settings) -> Hashes:
-        unused = _unless(settings.video.reader == "decord", _DECORD)
+        unused = _unless(settings.video.reader == "decord", _DECORD) | _unless(settings.cache.plain_views, _PLAIN)
         return self._changes(_CACHE, unused, _sections(settings), settings.backbone.model)
 
     def stage(self, settings: Settings, stage: Stage, own_loss: Plugin | None) -> Hashes:
@@ -123,6 +124,7 @@ class Code:
         unused = (
             _unless(settings.video.reader == "decord", _DECORD)
             | _unless(cached, _TOKEN_CACHE)
+            | _unless(cached and settings.cache.plain_views, _PLAIN)
             | _unless(not cached, _named("features.sources.Exact"))
             | _unless(stage.mix == "lmr", _named("training.mixing.lmr"))
             | _unless(stage.mix == "synaug", _named("training.mixing.synaug"))
@@ -175,7 +177,7 @@ class Code:
         choices: list[Callable[..., object]] = [*LOSSES.values(), *(encoder.open for encoder in ENCODERS.values())]
         roots = _CACHE.union(_TRAIN, _EVALUATE, _EMBED, _SCORE, _ENCODERS, _HEADS, *map(_name_of, choices))
         reach = self.tree.reach(roots, PLUMBING)
-        defaults = _sections(Settings(), Stage(), Method(stages=[Stage()]))
+        defaults = _sections(Settings().changed({"cache": FORMAT_1_CACHE}), Stage(), Method(stages=[Stage()]))
         return dict(sorted((reach.hashes | _values(reach, defaults, ARCHITECTURES)).items()))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from gen2balance.config import FORMAT_1_CACHE
 from gen2balance.errors import UserError, some
 from gen2balance.files import read_json
 from gen2balance.jobs.row import WriteRow, result_of
@@ -40,7 +41,8 @@ def _differences(old: dict[str, Any], stage: Train) -> list[str]:
     new = stage.record()
     found = list(_changed("its stage's ", {"options": {}} | old["stage"], new["stage"]))
     for section, values in new["settings"].items():
-        found += _changed(f"{section}.", old["settings"].get(section, {}), values, _SHOWN_ELSEWHERE)
+        before = (FORMAT_1_CACHE if section == "cache" else {}) | old["settings"].get(section, {})
+        found += _changed(f"{section}.", before, values, _SHOWN_ELSEWHERE)
     if old["seed"] != new["seed"]:
         found.append(f"its first seed went from {old['seed']} to {new['seed']}")
     if old["backbone_key"] != new["backbone_key"]:

@@ -38,6 +38,7 @@ _SMALL = {
         "warmup_epochs": 2,
         "drop_path": 0,
     },
+    "cache.step_views": 2,
     "evaluation": {"temporal_views": 2, "spatial_views": 3},
     "studies.scaling": [0, 5, 10, 20],
     "studies.backbones": {

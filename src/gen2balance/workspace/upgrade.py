@@ -155,6 +155,22 @@ def _drop_other_projects(workspace: Workspace, upgrade: Upgrade) -> None:
         ]
 
 
+def _trained_as(settings: config.Settings, upgrade: Upgrade) -> config.Settings:
+    """Stored rows are kept, except in a benchmark. Its classes are so large that version 1 scored too low on them."""
+    if "plain_views" in settings.cache.model_fields_set:
+        return settings
+    if settings.dataset.benchmark != "none":
+        upgrade.notes.append(
+            "Cached rows will be trained again, on plain views, which score as the paper's recipe does."
+        )
+        return settings
+    upgrade.notes.append(
+        "Cached rows train as before. With classes of over 100 clips, set cache.plain_views to true and "
+        "cache.token_noise to 1, which trains them again and should score higher."
+    )
+    return settings.changed({"cache": config.FORMAT_1_CACHE})
+
+
 def apply(root: Path) -> Upgrade:
     """Works everything out before it writes, and marks the new version last, so it can be run again after any fault."""
     upgrade = Upgrade()
@@ -163,7 +179,7 @@ def apply(root: Path) -> Upgrade:
         return upgrade
     _use_packaged_rules(root, upgrade)
     _update_stages(root, upgrade)
-    upgrade.files["params.yaml"] = params.completed(read_text(root / "params.yaml"), settings)
+    upgrade.files["params.yaml"] = params.completed(read_text(root / "params.yaml"), _trained_as(settings, upgrade))
     for name, text in upgrade.files.items():
         if text is not None:
             replace(root / name, text)
