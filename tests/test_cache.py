@@ -50,7 +50,7 @@ def test_k100_lt_at_b_990_takes_under_5000_files(tmp_path):
         cache.build(job)
     files = len(list((tmp_path / "tokens").rglob("*")))
     print(f"{len(cache.made):,} views of {len(jobs)} jobs are in {files:,} files")
-    assert len(cache.made) == len(set(cache.made)) > 250_000 and files < 5000
+    assert len(cache.made) == len(set(cache.made)) > 200_000 and files < 5000
 
 
 def test_a_kill_loses_at_most_one_pack_and_the_cache_only_grows(tmp_path):

@@ -51,7 +51,7 @@ def test_a_format_1_workspace_opens_whole_and_nothing_is_made_again(tmp_path):
     space.run("rm -r data/verdicts.csv data/profiles")  # The store has them now.
     assert changed == {"Snakefile", "dvc.yaml", "params.yaml", *upgrade._COPIED_RULES}
     text = (space.root / "params.yaml").read_text()
-    assert config.load(space.root / "params.yaml") == settings
+    assert config.load(space.root / "params.yaml") == settings.changed({"cache": config.FORMAT_1_CACHE})
     assert "# Four overlapping colours." in text and "\n  focal:\n    stages:\n" in text
     assert space.jobs(EVERYTHING).keys() <= {"row", "table", "leaks", "all"}
     space.build(*(f"results/{table}.csv" for table in TABLES))
@@ -89,6 +89,24 @@ def test_an_upgrade_keeps_edits_of_the_copied_rules(tmp_path):
     assert (space.root / "hello").exists() and (space.root / "notified").exists()
 
 
+def test_an_upgraded_benchmark_takes_plain_views(tmp_path):
+    space = released_workspace(tmp_path)
+    file = space.root / "params.yaml"
+    file.write_text(file.read_text().replace("benchmark: none", "benchmark: ucf-lt").replace('"none"', "ucf-lt", 1))
+    assert config.load(file).dataset.benchmark == "ucf-lt"
+    assert "will be trained again" in " ".join(upgrade.apply(space.root).notes)
+    assert "plain_views: true" in file.read_text() and config.load(file).cache.token_noise == 1
+
+
+def test_plain_views_name_themselves_as_the_reason_to_train_again(tmp_path):
+    space = released_workspace(tmp_path)
+    upgrade.apply(space.root)
+    space.set({"cache.plain_views": True})
+    assert space.plan("results/table5/a/metrics.json").reasons == [
+        "table5/a: cache.plain_views went from False to True."
+    ]
+
+
 def test_an_upgrade_gives_what_init_gives_and_survives_an_interruption(tmp_path):
     from gen2balance.workspace.create import template
 
@@ -103,6 +121,8 @@ def test_an_upgrade_gives_what_init_gives_and_survives_an_interruption(tmp_path)
 def test_todays_code_gives_the_released_numbers(tmp_path):
     """The released tokens and checkpoints are the golden values. The rows cover every method, and both modes."""
     old, new = released_workspace(tmp_path / "old"), released_workspace(tmp_path / "new")
+    for space in (old, new):
+        upgrade.apply(space.root)
     for folder in (new.store / "checkpoints", new.store / "cache", new.root / "results"):
         shutil.rmtree(folder)
     new.build(*(f"results/{table}.csv" for table in TABLES))

@@ -242,9 +242,11 @@ def test_packing_keeps_a_view_even_with_outlying_channels(views, kept, width):
 @pytest.mark.parametrize("kind", ["videomae", "vjepa2", "dinov2"])
 def test_a_cached_view_has_the_mean_and_the_features_of_the_whole_view(videos, tmp_path, kind, device):
     random_models.backbone(kind, tmp_path / kind)
-    setup = Rig(tmp_path / kind, videos, tmp_path, device, train__precision="fp32")
+    setup = Rig(
+        tmp_path / kind, videos, tmp_path, device, train__precision="fp32", cache__token_noise=0, cache__step_views=2
+    )
     clip, top = setup.train[3], setup.top()
-    whole = setup.extractor.training_views(clip.path, [cache.view_rng(clip.uid, n) for n in range(2)])
+    whole = setup.extractor.training_views(clip.path, [cache.view_rng(clip.uid, n) for n in range(2)], plain=True)
     [views] = setup.source(setup.train).batches([np.array([3])], 0, np.random.default_rng(0))
     assert views.tokens.shape[2] == round(whole.shape[2] / 4)
     assert all(len(set(group)) == len(group) for group in views.positions.flatten(0, 1).tolist())
@@ -264,7 +266,7 @@ def test_a_clip_sees_every_view_before_it_sees_one_twice():
 
 
 def test_an_oversampled_clip_is_held_once_and_shows_other_views_at_each_visit(rig):
-    setup = rig()
+    setup = rig(cache__token_noise=0, cache__step_views=2)
     source = setup.source([setup.train[0]._replace(views=8)] * 30)
     [views] = source.batches([np.arange(30)], 0, np.random.default_rng(0))
     assert len(source.table) == len(views.tokens.unique(dim=0)) == 8

@@ -1,11 +1,10 @@
 """The one plan of a run, which Snakemake, DVC's first stage, `check` and `plan` all read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gen2balance.clipdir import clip_dirs
-from gen2balance.errors import UserError, some
+from gen2balance.errors import UserError
 from gen2balance.jobs.base import JobId, ResultJob
 from gen2balance.jobs.choose_round import ChooseRound
 from gen2balance.jobs.score import Score, clip_sets
@@ -16,6 +15,7 @@ from gen2balance.planning.experiments import Experiments
 from gen2balance.planning.generation import Generation
 from gen2balance.planning.graph import JobGraph
 from gen2balance.planning.machine import needs_gpu
+from gen2balance.planning.notes import notes_for
 from gen2balance.planning.results import Results
 from gen2balance.planning.schedule import Schedule
 from gen2balance.planning.selection import ClassClips, Collection, Selection, by_source, missing_clips
@@ -153,7 +153,7 @@ def _whole_plan(experiments: Experiments, ordered: list[str], demand: Demand) ->
         problems=list(dict.fromkeys(schedule.problems + _other_weights(clips, store))),
         conditions=list(dict.fromkeys(schedule.generation.conditions + _conditions(experiments, collections, bill))),
         reasons=reasons.retraining(rows, {stage.key for stage in schedule.stages}, store),
-        notes=_notes(experiments, clips, collections),
+        notes=notes_for(experiments, demand.experiments, clips, collections),
     )
 
 
@@ -206,45 +206,6 @@ def _other_weights(clips: Iterable[ClassClips], store: Store) -> list[str]:
     return found
 
 
-def _notes(experiments: Experiments, clips: Mapping[ClassClips, set[str]], growing: list[Collection]) -> list[str]:
-    workspace = experiments.workspace
-    notes = workspace.notes()
-    notes += filter(None, (_edited_generator(collection, workspace.store) for collection in growing))
-    for name in dict.fromkeys(source.collection.name for source in clips if source.collection.sole_weights):
-        notes.append(
-            f"Two clones made clips of {name} with different weights. All are kept, but only one kind is used."
-        )
-    notes += _unused_inputs(experiments, clips)
-    unknown = [f"{folder}/{clip}" for folder, own in experiments.clip_sets.unstored_verdicts.items() for clip in own]
-    if unknown:
-        notes.append(
-            f"data/verdicts.csv has verdicts on {len(unknown):,} clips that are not here, such as {unknown[0]}."
-        )
-    return notes
-
-
-def _unused_inputs(experiments: Experiments, clips: Mapping[ClassClips, set[str]]) -> list[str]:
-    """What a pool lacks, and the user's prompts that no clip is made from."""
-    short = set()
-    unused = 0
-    for source, ids in clips.items():
-        settings = source.collection.settings
-        if source.collection.is_pool:
-            short |= {source.name} if len(source.pool) < experiments.lacking[source.name] else set()
-        elif own := experiments.workspace.own_prompts(settings.prompts.file).get(source.name):
-            unused += max(0, len(source.prompt_log.unwritten(own)) - max(0, len(ids) - len(source.prompt_log)))
-    notes = (
-        [f"The pool has too few clips to fill these, which get what it has: {some(sorted(short), 10)}."]
-        if short
-        else []
-    )
-    if unused:
-        notes.append(
-            f"{unused:,} prompts of prompts.file wait, since their classes have enough. Raise B, or set prompts.label."
-        )
-    return notes
-
-
 def _conditions(experiments: Experiments, collections: list[Collection], bill: Bill) -> list[str]:
     found = []
     limit = experiments.settings.max_gpu_hours
@@ -263,17 +224,3 @@ def _conditions(experiments: Experiments, collections: list[Collection], bill: B
             "Raise that, lower B (see `gen2balance plan --hours`), or set generator.preset to turbo."
         )
     return found
-
-
-def _edited_generator(collection: Collection, store: Store) -> str | None:
-    """Paid clips outlive an edit of the generator that made them, so the user is told when two versions will mix."""
-    if not collection.own_generator:
-        return None
-    revision = collection.own_generator.revision("render")
-    for clip_dir in clip_dirs(store, collection.name):
-        if any(records[-1]["revision"] != revision for records in clip_dir.records().values()):
-            return (
-                f"{collection.own_generator} has changed since it made some clips of {collection.name}. They are kept, "
-                "and new ones join them. To start afresh instead, set generator.label."
-            )
-    return None
