@@ -96,11 +96,12 @@ def project(rates: dict[str, float], settings: Settings) -> dict[str, float]:
         "cached_training": sum(passes.values()) * rates["cached_step_per_clip"] / 3600,
         "evaluation": TEST_CLIPS * rates["evaluate_all_rows_per_clip"] / 3600,
     }
+    fewer_views = (settings.cache.step_views or settings.train.repeats) / settings.train.repeats
     exact, cached = hours["exact_training"] + hours["evaluation"], sum(hours.values()) - hours["exact_training"]
     return {
         **{f"projected_hours_{part}": value for part, value in hours.items()},
         "cache_gb": sum(views.values()) * view_bytes(BackboneConfig(), settings.cache) / 1e9,
-        "step_speedup_per_view": rates["exact_step_per_real_clip"] / rates["cached_step_per_clip"],
+        "step_speedup_per_view": rates["exact_step_per_real_clip"] / rates["cached_step_per_clip"] * fewer_views,
         "table5_speedup": exact / cached,
     }
 

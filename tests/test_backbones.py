@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 from gen2balance.config import Backbone
 from gen2balance.errors import UserError
-from gen2balance.features import weights
+from gen2balance.features import vit, weights
 from gen2balance.features.backbones import BackboneConfig, read_config
 from gen2balance.features.vit import Top, Trunk, drop_path_mask
 
@@ -101,6 +101,15 @@ def test_a_missing_key_is_an_error(tmp_path, key):
 def test_a_shape_that_cannot_work_is_refused(videomae):
     with pytest.raises(UserError, match=r"backbone\.frames of 2"):
         ours(videomae, frames=3)
+
+
+@pytest.mark.parametrize("at_once", [1, 3 * 20**2, 2**21])
+def test_attention_a_few_heads_at_a_time_equals_torchs(monkeypatch, at_once):
+    monkeypatch.setattr(vit, "SCORES_AT_ONCE", at_once)
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 2, 20, 4, 8).bfloat16().transpose(2, 3)
+    expected = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float())
+    torch.testing.assert_close(vit._attend(q, k, v).float(), expected, atol=0.03, rtol=0.02)
 
 
 def test_the_papers_parameter_counts():

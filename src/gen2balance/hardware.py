@@ -32,15 +32,17 @@ def cores() -> int:
     return max(1, min(usable, int(os.environ.get("OMP_NUM_THREADS") or usable)))
 
 
-def prefetch_map(work: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
-    """`map` on a pool of threads, in order, holding only a few results at a time."""
+def prefetch_map(
+    work: Callable[[T], R], items: Iterable[T], workers: int | None = None, *, ahead: int = 0
+) -> Iterator[R]:
+    """`map` on a pool of threads, in order. It works a few items ahead, or `ahead` if that is more."""
     workers = workers or min(cores(), MAX_WORKERS)
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 2 * workers:
+            if len(pending) > max(ahead, 2 * workers):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -33,7 +33,8 @@ def probabilities(extractor: FeatureExtractor, classifiers: Sequence[AdjustedCla
     """(classifiers, classes): the mean softmax over the views. The trunk runs once, and each distinct top once."""
     tokens = extractor.scoring_views(path)
     with autocast(extractor.settings.train.precision, extractor.device):
-        logits = {top: top(tokens) for top in {classifier.top for classifier in classifiers}}
+        tops = {classifier.top for classifier in classifiers}
+        logits = {top: torch.cat([top(views) for views in tokens.split(extractor.at_once)]) for top in tops}
     return torch.stack(
         [adjusted(logits[j.top], j.counts, j.adjust, j.tau).softmax(1).mean(0) for j in classifiers]
     ).cpu()

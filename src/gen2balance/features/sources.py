@@ -41,7 +41,8 @@ class Exact:
             path = self.examples[job[0]].path
             return self.extractor.training_views(path, job[1].spawn(self.repeats), repeats=self.repeats)
 
-        clips = prefetch_map(view, ((index, rng.spawn(1)[0]) for batch in batches for index in batch))
+        jobs = ((index, rng.spawn(1)[0]) for batch in batches for index in batch)
+        clips = prefetch_map(view, jobs, ahead=len(batches[0]))  # So that the next batch is made during a step.
         for batch in batches:
             yield TokenBatch(torch.cat(list(islice(clips, len(batch)))))
 

@@ -13,7 +13,10 @@ from torch import Tensor, nn
 
 from gen2balance.features.backbones import BackboneConfig
 
-PLAIN_SCORES = 2**27
+SCORES_AT_ONCE = 2**21
+"""Attention scores that stay in a processor's cache."""
+SCORES_KEPT = 2**27
+"""The most that are held for the backward pass."""
 
 
 def drop_path_mask(rng: np.random.Generator, views: int, config: BackboneConfig, rate: float) -> Tensor | None:
@@ -41,10 +44,14 @@ def _rotate(x: Tensor, rope: Tensor) -> Tensor:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """In bf16 on a CPU, two plain products are several times faster than the fused kernel, while they fit in memory."""
-    if q.is_cpu and q.dtype == torch.bfloat16 and q[..., 0].numel() * k.shape[2] <= PLAIN_SCORES:
-        return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
-    return F.scaled_dot_product_attention(q, k, v)
+    """In bf16 on a CPU, two plain products are faster than the fused kernel, if a few heads are taken at a time."""
+    head_scores = q.shape[2] * k.shape[2]
+    is_too_large = q.requires_grad and q.shape[0] * q.shape[1] * head_scores > SCORES_KEPT
+    if not q.is_cpu or q.dtype != torch.bfloat16 or is_too_large:
+        return F.scaled_dot_product_attention(q, k, v)
+    heads = (x.flatten(0, 1).split(max(1, SCORES_AT_ONCE // head_scores)) for x in (q * q.shape[-1] ** -0.5, k, v))
+    parts = [(queries @ keys.mT).softmax(-1) @ values for queries, keys, values in zip(*heads, strict=True)]
+    return torch.cat(parts).view_as(q)
 
 
 class Block(nn.Module):
