@@ -225,7 +225,8 @@ def test_advice_names_a_mislabelled_clip_and_may_be_to_generate_nothing(coloured
         for number in range(10, 20):
             draw_clip(space.videos / "train" / name / f"{number}.mp4", name, number)
     space.set({"dataset.look_alikes": False})
-    space.build("results/advice.csv")
+    space.run("snakemake results/advice.csv")
+    assert load(space.root / "results/best/real").predict(space.videos / "test/waving/0.mp4").label == "waving"
     with open(space.root / "results/advice.csv") as file:
         *classes, total = csv.DictReader(file)
     assert "Generate nothing" in total["recommendation"] and {line["accuracy"] for line in classes} == {"100.0"}

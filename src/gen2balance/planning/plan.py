@@ -174,7 +174,8 @@ def _add_result_jobs(targets: list[str], results: Results, schedule: Schedule) -
         if not row:
             add(results.table(table), rebuilt)
     if ADVICE in targets:
-        add(results.advice(), schedule.jobs_of(experiments.experiment("best", "real")))
+        free = results.row(experiments.experiment("best", "real"))  # It names this model, so it waits for its row.
+        add(results.advice(), [free.id] if free.id in graph.jobs else [])
     for trial in filter(None, map(trial_in, targets)):
         add(results.trial(*trial), [job for job in graph.jobs if not isinstance(graph.jobs[job], ResultJob)])
     if LEAKS in targets:
