@@ -236,7 +236,7 @@ RESERVED = ("advice", "trials", "checkpoints", "curves", "leaks", "per_class", "
 def table(name: str, settings: Settings, manifest: Manifest, written_by: Callable[[], list[str]]) -> Table:
     """A built-in table, followed by the user's rows for it, which may also replace a row or make a new table."""
     if name in RESERVED or not (name in BUILDERS or settings.rows.get(name)):
-        raise UserError(f"There is no table `{name}`. The tables are {', '.join([*BUILDERS, *settings.rows])}.")
+        raise UserError(f"There is no table `{name}`. The tables are {', '.join(BUILDERS | settings.rows)}.")
     found = BUILDERS[name](settings, manifest) if name in BUILDERS else Table(name, [])
     if name == "writers":
         own = "-and-".join(tag(writer.rpartition(":")[2]) for writer in written_by())
