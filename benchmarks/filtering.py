@@ -15,7 +15,7 @@ from folds import Bench, Fold, arguments, overrides
 
 from gen2balance import hardware, hub
 from gen2balance.config import Filter, Scoring, Settings
-from gen2balance.data.listing import read_folder
+from gen2balance.data.listing import list_folder
 from gen2balance.features.layout import Example
 from gen2balance.files import file_hash
 from gen2balance.scoring import measures, questions
@@ -56,11 +56,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         scratch = args.cache or Path(scratch)
         model = hub.locate(Scoring().image_model, download=True)
-        classes = sorted({entry.label for entry in read_folder(args.data / ("real" if args.swapped else "train"))})
+        classes = sorted(
+            {entry.label for entry in list_folder(args.data / ("real" if args.swapped else "train")).entries}
+        )
         images = Embeddings(lambda: ImageModel(model, "auto"), scratch / "vectors")
         if args.swapped:
             files = (
-                [str(args.data / kind / e.path) for e in read_folder(args.data / kind)]
+                [str(args.data / kind / e.path) for e in list_folder(args.data / kind).entries]
                 for kind in ("generated", "real")
             )
             vectors = (images.clips([Example(file_hash(f), f, 0) for f in kind]) for kind in files)

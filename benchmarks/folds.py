@@ -56,7 +56,7 @@ def read_part(data: Path, part: str) -> list[listing.Entry]:
         entry._replace(
             path=str(data / part / entry.path), source=given.get(f"{part}/{entry.path}") or entry.source or entry.path
         )
-        for entry in listing.read_folder(data / part)
+        for entry in listing.list_folder(data / part).entries
     ]
 
 

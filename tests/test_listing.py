@@ -247,7 +247,7 @@ def test_split_folders_and_folders_of_frames(tmp_path):
     }
     frames, spare, thumbnails = found.notes
     assert "test/run/v" in frames and "spare/run/1.mp4" in spare and "Train/run/thumbs" in thumbnails
-    assert [entry.label for entry in listing.read_folder(tmp_path / "Train")] == ["run"]
+    assert [entry.label for entry in listing.list_folder(tmp_path / "Train").entries] == ["run"]
 
 
 def test_train_may_be_a_class(tmp_path):
@@ -269,19 +269,22 @@ def test_a_folder_that_cannot_be_listed_or_a_dangling_link_stops_the_run(tmp_pat
 
     monkeypatch.setattr(os, "scandir", refusing)
     with pytest.raises(UserError, match=r"(?s)wave is a link to /unmounted/wave.*hop cannot be listed: Permission"):
-        listing.read_folder(tmp_path)
+        listing.list_folder(tmp_path)
 
 
 def test_folders_skip_stray_files(tmp_path):
     for name in ("run/1.MOV", "run/day 2/2.webm", "run/.DS_Store", "run/._1.MOV", "run/notes.txt", ".git/x.mp4"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert [entry[:2] for entry in listing.read_folder(tmp_path)] == [("run/1.MOV", "run"), ("run/day 2/2.webm", "run")]
+    assert [entry[:2] for entry in listing.list_folder(tmp_path).entries] == [
+        ("run/1.MOV", "run"),
+        ("run/day 2/2.webm", "run"),
+    ]
     assert "do not end like a video are not used: run/notes.txt." in listing.list_folder(tmp_path).notes[1]
     (tmp_path / "Run").mkdir()
     (tmp_path / "Run" / "3.mp4").touch()
     with pytest.raises(UserError, match="differ only by case"):
-        listing.read_folder(tmp_path)
+        listing.list_folder(tmp_path)
 
 
 def test_public_clips_are_found_as_downloaded_and_others_are_never_substituted(tmp_path):

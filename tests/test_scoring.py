@@ -5,7 +5,7 @@ from support import draw_clip
 
 from gen2balance import hub, video
 from gen2balance.config import Filter, Scoring
-from gen2balance.data.listing import read_folder
+from gen2balance.data.listing import list_folder
 from gen2balance.errors import UserError
 from gen2balance.evaluation import study
 from gen2balance.features.layout import Example
@@ -138,13 +138,13 @@ def embeddings(role, cache):
 
 
 def classes_in(folder):
-    return sorted({entry.label for entry in read_folder(folder)})
+    return sorted({entry.label for entry in list_folder(folder).entries})
 
 
 def clips_in(folder, classes):
     return [
         Example(file_hash(folder / e.path)[:16], str(folder / e.path), classes.index(e.label))
-        for e in read_folder(folder)
+        for e in list_folder(folder).entries
     ]
 
 

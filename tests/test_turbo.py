@@ -16,7 +16,7 @@ from gen2balance.config import FASTWAN, TINY_DECODER, WAN, Generator, Prompts
 from gen2balance.doctor import random_models, trials
 from gen2balance.errors import UserError
 from gen2balance.store import Store
-from gen2balance.synthesis import guard, loading, produce, tiny_decoder, turbo
+from gen2balance.synthesis import guard, loading, produce, rules, tiny_decoder, turbo
 from gen2balance.synthesis.generators import Backend, backend_of, collection, recipe_of
 from gen2balance.synthesis.sketch import Sketch
 from gen2balance.synthesis.tiny_decoder import TinyDecoder
@@ -24,6 +24,19 @@ from gen2balance.synthesis.tiny_decoder import TinyDecoder
 CPU = torch.device("cpu")
 SMALL = {"preset": "turbo", "width": 32, "height": 32, "frames": 5, "tiny_decoder": "none"}
 TRANSFORMER = "transformer/diffusion_pytorch_model.safetensors"
+
+
+def save_as_fastwan(pipeline, folder):
+    """As FastVideo publishes it: under a class that diffusers lacks, with a gate in each block for sparse attention."""
+    pipeline.save_pretrained(folder)
+    index = folder / "model_index.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"_class_name": rules.FASTWAN_PIPELINE}))
+    file = folder / "transformer" / "diffusion_pytorch_model.safetensors"
+    weights = load_file(file, backend="pread")
+    queries = {key: value for key, value in weights.items() if ".attn1.to_q." in key}
+    gates = {key.replace("attn1.to_q", "to_gate_compress"): torch.randn_like(value) for key, value in queries.items()}
+    save_file(weights | gates, file)
+    return folder
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,7 +49,7 @@ def quick_collections():
 
 @pytest.fixture(scope="module")
 def fastwan(tmp_path_factory):
-    return random_models.save_as_fastwan(random_models.wan(), tmp_path_factory.mktemp("models") / "tiny-fastwan")
+    return save_as_fastwan(random_models.wan(), tmp_path_factory.mktemp("models") / "tiny-fastwan")
 
 
 @pytest.fixture

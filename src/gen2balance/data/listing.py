@@ -169,7 +169,3 @@ def _notes(folder: Path, found: Contents, clips: list[str], depth: int) -> list[
         if left := [path for path in paths if path not in used]:
             notes.append(f"In {folder}, these {kind} are not used: {some(left)}.")
     return notes
-
-
-def read_folder(folder: Path) -> list[Entry]:
-    return list_folder(folder).entries

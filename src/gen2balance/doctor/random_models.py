@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gen2balance import video
-from gen2balance.synthesis import rules, tiny_decoder
+from gen2balance.synthesis import tiny_decoder
 
 WAN_14B: dict[str, Any] = {
     "heads": 40,
@@ -100,21 +100,6 @@ def full_wan(shape: dict[str, Any], device: torch.device, blocks_on: torch.devic
     text_blocks = pipeline.text_encoder.encoder.block
     text_blocks.extend([copy.deepcopy(text_blocks[0]) for _ in range(shape["text_layers"] - 1)])
     return pipeline
-
-
-def save_as_fastwan(pipeline: Any, folder: Path) -> Path:
-    """As FastVideo publishes it: under a class that diffusers lacks, with a gate in each block for sparse attention."""
-    from safetensors.torch import load_file, save_file
-
-    pipeline.save_pretrained(folder)
-    index = folder / "model_index.json"
-    index.write_text(json.dumps(json.loads(index.read_text()) | {"_class_name": rules.FASTWAN_PIPELINE}))
-    file = folder / "transformer" / "diffusion_pytorch_model.safetensors"
-    weights = load_file(file, backend="pread")
-    queries = {key: value for key, value in weights.items() if ".attn1.to_q." in key}
-    gates = {key.replace("attn1.to_q", "to_gate_compress"): torch.randn_like(value) for key, value in queries.items()}
-    save_file(weights | gates, file)
-    return folder
 
 
 def taehv(file: Path, widths: tuple[int, int, int, int] = tiny_decoder.WIDTHS) -> Path:

@@ -15,13 +15,12 @@ def write(
     frames: NDArray[Any],
     fps: int,
     crf: int = 18,
-    side: int | None = None,
     preset: str = "medium",
 ) -> None:
-    """Writes H.264 in MP4, from uint8 frames or from floats in [0, 1]. `side` scales them to a square."""
+    """Writes H.264 in MP4, from uint8 frames or from floats in [0, 1]."""
     if frames.dtype != np.uint8:
         frames = (frames.clip(0, 1) * 255).round().astype(np.uint8)
-    height, width = (side or max(2, n - n % 2) for n in frames.shape[1:3])
+    height, width = (max(2, n - n % 2) for n in frames.shape[1:3])
     with av.open(str(target) if isinstance(target, Path) else target, "w", format="mp4") as container:
         # Without cpu-independent, x264's bytes vary from run to run with what was in memory.
         options = {"crf": str(crf), "preset": preset, "threads": "1", "x264-params": "cpu-independent=1"}
