@@ -1,4 +1,4 @@
-"""Fresh noise on stored tokens. Without it, the trained block learns to know each view by its few tokens."""
+"""Fresh noise on stored tokens. Without it, the trained block can learn to know each view by its few tokens."""
 
 import math
 

@@ -161,7 +161,7 @@ def _trained_as(settings: config.Settings, upgrade: Upgrade) -> config.Settings:
         return settings
     if settings.dataset.benchmark != "none":
         upgrade.notes.append(
-            "Cached rows will be trained again, on plain views, which score as the paper's recipe does."
+            "Cached rows will be trained again, on plain views, which score closer to exact mode."
         )
         return settings
     upgrade.notes.append(
