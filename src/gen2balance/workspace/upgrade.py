@@ -160,9 +160,7 @@ def _trained_as(settings: config.Settings, upgrade: Upgrade) -> config.Settings:
     if "plain_views" in settings.cache.model_fields_set:
         return settings
     if settings.dataset.benchmark != "none":
-        upgrade.notes.append(
-            "Cached rows will be trained again, on plain views, which score closer to exact mode."
-        )
+        upgrade.notes.append("Cached rows will be trained again, on plain views, which score closer to exact mode.")
         return settings
     upgrade.notes.append(
         "Cached rows train as before. With classes of over 100 clips, set cache.plain_views to true and "
