@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from folds import Bench, Fold, arguments, interval, overrides
 
-from gen2balance import hardware
+from gen2balance import files, hardware
 from gen2balance.config import Settings
 from gen2balance.features.cache import view_rng
 from gen2balance.features.layout import Example
@@ -87,7 +87,6 @@ def redrawn(fold: Fold, draw: int) -> Fold:
 def compare(bench: Bench, arms: dict[str, Settings], seeds: Sequence[int], draws: int) -> dict:
     scripts = [file_hash(Path(__file__).with_name(name)) for name in ("parity.py", "folds.py")]
     kept = bench.scratch / f"runs-{digest([Code().everything(), scripts])}"
-    kept.mkdir(parents=True, exist_ok=True)
     fresh = FreshViews(bench)
 
     def run(job: tuple[int, str, int]) -> dict[str, float]:
@@ -97,7 +96,7 @@ def compare(bench: Bench, arms: dict[str, Settings], seeds: Sequence[int], draws
             fold = arm.fold(seed)
             is_exact = arm.settings.train.mode == "exact"
             found = arm.run(fold, source=partial(Exact, fresh, seed)) if is_exact else arm.run(redrawn(fold, draw))
-            file.write_text(json.dumps(found))
+            files.replace(file, json.dumps(found))
         print(*job, file.read_text(), file=sys.stderr, flush=True)
         return read_json(file)
 

@@ -1,4 +1,4 @@
-"""What makes a few stored views as good as fresh ones: plain views, and noise on their tokens."""
+"""What brings a few stored views close to fresh ones: plain views, and noise on their tokens."""
 
 import numpy as np
 import pytest

@@ -309,7 +309,7 @@ def test_judgements_outlive_dvc_exp_apply_and_git_clean_and_only_a_person_undoes
     assert ",reject" in (space.root / "data/verdicts.csv").read_text()
     profile.write_text(original)
     (space.root / "data/verdicts.csv").write_text("clip,verdict\nlab.typo/waving/000000,reject\n")
-    assert in_effect() == (False, False) and "such as lab.typo/waving/000000" in " ".join(space.plan().notes)
+    assert in_effect() == (False, False) and "such as lab.typo/waving/000000" in space.plan().notes[0]
 
 
 def test_a_clone_does_not_train_without_a_colleagues_verdicts(lab):

@@ -74,8 +74,9 @@ class Prices:
         loading = 0.0
         for collection, sources in by_collection(missing).items():
             counts = [len(missing[source]) for source in sources]
-            seconds += self.dealing(collection).seconds(counts)
-            loading += self.dealing(collection).loading_seconds(counts)
+            dealing = self.dealing(collection)
+            seconds += dealing.seconds(counts)
+            loading += dealing.loading_seconds(counts)
         pixels = 0
         dollars: dict[str, float] = {}
         for source, ids in missing.items():

@@ -26,13 +26,13 @@ def notes_for(
         notes.append(
             f"Two clones made clips of {name} with different weights. All are kept, but only one kind is used."
         )
-    notes += _unused_inputs(experiments, clips) + _for_exact_only(rows)
+    notes += _unused_inputs(experiments, clips)
     unknown = [f"{folder}/{clip}" for folder, own in experiments.clip_sets.unstored_verdicts.items() for clip in own]
     if unknown:
         notes.append(
             f"data/verdicts.csv has verdicts on {len(unknown):,} clips that are not here, such as {unknown[0]}."
         )
-    return notes
+    return notes + _for_exact_only(rows)
 
 
 def _unused_inputs(experiments: Experiments, clips: Mapping[ClassClips, set[str]]) -> list[str]:
