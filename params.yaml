@@ -91,6 +91,7 @@ train:
   mode: cached                        # cached trains on stored tokens; exact, on fresh pixels.
   epochs: 100                         # Stage 1.
   stage2_epochs: 35                   # Stage 2.
+  cached_epochs: 0.5                  # Share of those epochs that cached mode runs.
   batch_size: 84                      # Clips in a step.
   lr: 0.005                           # Base rate of stage 1. The peak is lr x batch_size / 256.
   stage2_lr: 0.0005                   # Base rate of stage 2.
@@ -105,7 +106,7 @@ train:
   compile: false                      # Compile the trained block. Needs a C++ compiler, and repays only long stages.
 
 cache:
-  class_views: 1024                   # Views that a class's clips share, so rare clips get many.
+  class_views: 2640                   # Views that a class's clips share, so rare clips get many.
   min_views: 2                        # For each clip.
   max_views: 8
   plain_views: true                   # Store views that are only cropped and flipped. false applies all of `augment`.

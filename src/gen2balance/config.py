@@ -136,6 +136,7 @@ class Train(Section):
     mode: Literal["cached", "exact"] = doc("cached", "cached trains on stored tokens; exact, on fresh pixels.")
     epochs: Count = doc(100, "Stage 1.")
     stage2_epochs: Count = doc(35, "Stage 2.")
+    cached_epochs: Annotated[float, Field(gt=0, le=1)] = doc(1.0, "Share of those epochs that cached mode runs.")
     batch_size: Count = doc(84, "Clips in a step.")
     lr: Positive = doc(5e-3, "Base rate of stage 1. The peak is lr x batch_size / 256.")
     stage2_lr: Positive = doc(5e-4, "Base rate of stage 2.")
@@ -148,6 +149,11 @@ class Train(Section):
     mixup: Amount = doc(0.0, "Beta parameter of mixup on pooled features. 0 is off.")
     precision: Precision = doc("auto", "auto takes bf16 where the hardware has it.")
     compile: bool = doc(False, "Compile the trained block. Needs a C++ compiler, and repays only long stages.")
+
+    def epochs_by_stage(self) -> tuple[int, int]:
+        """Those that this mode runs in stages 1 and 2. A half rounds up."""
+        share = self.cached_epochs if self.mode == "cached" else 1
+        return max(1, int(share * self.epochs + 0.5)), max(1, int(share * self.stage2_epochs + 0.5))
 
 
 class Cache(Section):

@@ -20,7 +20,7 @@ from gen2balance.plugins import MODULE
 from gen2balance.scoring.registry import ENCODERS, Role
 from gen2balance.workspace.folder import Workspace
 
-IN_STAGE = {"epochs", "stage2_epochs", "lr", "stage2_lr", "warmup_epochs", "label_smoothing"}
+IN_STAGE = {"epochs", "stage2_epochs", "cached_epochs", "lr", "stage2_lr", "warmup_epochs", "label_smoothing"}
 """Settings of `train` that reach a key through the stage's own fields."""
 NO_EFFECT = {"compile", "disk_gb", "memory_gb"}
 """Settings of `train` and `cache` that decide how a stage runs, and not its result."""

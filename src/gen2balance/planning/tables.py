@@ -65,8 +65,7 @@ def _study(settings: Settings, manifest: Manifest, borrows: dict[str, dict[str, 
 
 
 def table5(settings: Settings, manifest: Manifest) -> Table:
-    one = settings.train.epochs
-    two = settings.train.stage2_epochs
+    one, two = settings.train.epochs_by_stage()
     rows = [
         ("a", "ce", "real", "CE", "", one),
         ("b", "ce-filled", "filled", "CE", "", one),

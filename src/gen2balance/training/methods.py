@@ -38,11 +38,12 @@ METHODS = {
 
 def scheduled(stage: Stage, train: Train) -> Stage:
     """The stage with every number that it leaves to the settings filled in."""
+    one, two = train.epochs_by_stage()
     epochs, lr = {
-        "stage1": (train.epochs, train.lr),
-        "stage2": (train.stage2_epochs, train.stage2_lr),
-        "both": (train.epochs + train.stage2_epochs, train.lr),
-        "probe": (train.stage2_epochs, train.lr),
+        "stage1": (one, train.lr),
+        "stage2": (two, train.stage2_lr),
+        "both": (one + two, train.lr),
+        "probe": (two, train.lr),
     }[stage.schedule]
     defaults = {"epochs": epochs, "lr": lr, "warmup_epochs": train.warmup_epochs, "smoothing": train.label_smoothing}
     return Stage.model_validate(defaults | stage.model_dump(exclude_none=True, exclude={"schedule"}))

@@ -8,9 +8,11 @@ _LARGE_SIGLIP = {"model": "google/siglip2-large-patch16-256", "frames": 8}
 _LARGE_VJEPA = {"model": "facebook/vjepa2-vitl-fpc64-256", "frames": 16, "size": 256}
 GPU_ENCODERS = [_LARGE_SIGLIP, "microsoft/xclip-base-patch32", _LARGE_VJEPA]
 OWN_VIDEOS = {"tables": ["best"]}
+BENCHMARK_CACHE = {"cache.class_views": 2640, "train.cached_epochs": 0.5}
+"""The settings at which benchmarks/parity.py compares `cached` with `exact`."""
 
 # X-CLIP was trained with Kinetics' labels, so it would flatter the benchmarks.
-_BENCHMARK = {
+_BENCHMARK = BENCHMARK_CACHE | {
     "encoders": [_LARGE_SIGLIP, _LARGE_VJEPA],
     "video.sampling": "stride",
     "prompts.send_videos": True,
