@@ -18,6 +18,7 @@ from gen2balance import hardware, hub
 from gen2balance.config import VIEWING, Settings
 from gen2balance.data import listing, splits
 from gen2balance.data.groups import groups
+from gen2balance.data.per_class import accuracy_by_class
 from gen2balance.evaluation import accuracy
 from gen2balance.evaluation.predict import AdjustedClassifier, probabilities
 from gen2balance.features import sources, weights
@@ -144,7 +145,7 @@ class Bench:
             loop.run(top, (source or self.cached)(examples, depth), inputs, self.settings.train)
         classifier = AdjustedClassifier(top, fold.counts, method.adjust, method.tau)
         right = [int(probabilities(self.extractor, [classifier], e.path).argmax()) == e.label for e in fold.held]
-        per_class = accuracy.per_class([self.classes[e.label] for e in fold.held], right)
+        per_class = accuracy_by_class([self.classes[e.label] for e in fold.held], right)
         return {group: v for group, v in accuracy.by_group(per_class, groups(self.profile)).items() if v is not None}
 
 

@@ -105,7 +105,7 @@ def test_harmless_edits_rebuild_nothing(space, tmp_path):
         ("features/architectures.py", '"crop_size"', '"crop_size", key_bias=False', TRAINED | {"cache"}, ["vjepa2"]),
         ("scoring/measures.py", "SHARPNESS = 2.0", "SHARPNESS = 3.0", TRAINED | {"score"}, ["weighted"]),
         ("features/frames.py", "[room // 2]", "[0]", FILES | {"evaluate"}, []),
-        ("evaluation/accuracy.py", "100 * hits", "10 * hits", FILES, []),
+        ("data/per_class.py", "100 * hits", "10 * hits", FILES, []),
         ("planning/tables.py", 'for name in names], "ce"', 'for name in names], "bsce"', {"table"}, []),
     ],
 )

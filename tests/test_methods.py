@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from gen2balance.config import Train
+from gen2balance.data.per_class import accuracy_by_class
 from gen2balance.errors import UserError
 from gen2balance.evaluation import accuracy
 from gen2balance.evaluation.predict import adjusted
@@ -100,7 +101,7 @@ def test_the_papers_schedule():
 
 
 def test_accuracy_is_a_mean_over_classes():
-    per_class = accuracy.per_class("aaab", [1, 1, 1, 0])
+    per_class = accuracy_by_class("aaab", [1, 1, 1, 0])
     assert accuracy.by_group(per_class, {"a": "head", "b": "few", "untested": "tail"}) == {
         "few": 0,
         "tail": None,

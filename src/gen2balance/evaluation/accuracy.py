@@ -1,21 +1,11 @@
 """Class-average accuracy by group, and its uncertainty."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 GROUPS = ("few", "tail", "head")
 SKEW_SHIFT = (2 * 1.96**2 + 1) / 6
 """How far a 95% interval moves for a skewed sum, by its Edgeworth expansion, in third over second moments."""
-
-
-def per_class(labels: Sequence[str], right: Sequence[float]) -> dict[str, float]:
-    """Percent right, for the classes that have test clips."""
-    sizes = Counter(labels)
-    hits = dict.fromkeys(labels, 0.0)
-    for label, hit in zip(labels, right, strict=True):
-        hits[label] += hit
-    return {label: 100 * hits[label] / sizes[label] for label in sorted(sizes)}
 
 
 def mean_of(accuracy: Mapping[str, float], classes: Iterable[str]) -> float | None:

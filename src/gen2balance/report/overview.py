@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from gen2balance.data.per_class import accuracy_by_class
 from gen2balance.evaluation import accuracy
 from gen2balance.files import replace
 from gen2balance.report import events, formats, pages, playback, plots, words
@@ -58,7 +59,7 @@ def _leak_section(leaks: LeakResult, answer: Answer | None) -> LeakSection:
     if answer and flagged:
         best = answer.chosen
         kept = [n for n, clip in enumerate(best.tests[0]["clips"]) if clip not in flagged]
-        per_class = accuracy.per_class([best.labels[n] for n in kept], [best.right[0][n] for n in kept])
+        per_class = accuracy_by_class([best.labels[n] for n in kept], [best.right[0][n] for n in kept])
         mean = accuracy.mean_of(per_class, per_class) or 0
         summary += f" Without them, row {best.spec.name} scores {mean:.1f} on its first seed."
     pairs = []

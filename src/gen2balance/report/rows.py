@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from gen2balance.clipdir import Record
+from gen2balance.data.per_class import accuracy_by_class
 from gen2balance.evaluation import accuracy
 from gen2balance.files import read_json
 from gen2balance.report import formats
@@ -63,10 +64,10 @@ class RowResult:
 
     @cached_property
     def per_class(self) -> dict[str, float]:
-        return accuracy.per_class(self.labels, [statistics.fmean(seeds) for seeds in zip(*self.right, strict=True)])
+        return accuracy_by_class(self.labels, [statistics.fmean(seeds) for seeds in zip(*self.right, strict=True)])
 
     def _scores(self, right: list[int]) -> dict[str, float | None]:
-        classes = accuracy.per_class(self.labels, right)
+        classes = accuracy_by_class(self.labels, right)
         scores = accuracy.by_group(classes, self.spec.groups)
         if self.spec.focus:
             scores["focus"] = accuracy.mean_of(classes, self.spec.focus)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
+from statistics import fmean
 
 import torch
 
 from gen2balance.config import Evaluation
+from gen2balance.data.per_class import accuracy_by_class
 from gen2balance.features.extractor import FeatureExtractor, autocast
 from gen2balance.features.layout import Example
 from gen2balance.features.vit import Top
@@ -32,7 +34,7 @@ class Validation:
         self.device = extractor.device
         self.precision = extractor.settings.train.precision
         self.at_once = extractor.at_once
-        self.labels = torch.tensor([clip.label for clip in clips])
+        self.labels = [str(clip.label) for clip in clips]
         self.tokens = torch.empty(len(clips), config.groups, config.tokens, config.width)
         for number, view in enumerate(
             prefetch_map(lambda clip: extractor.scoring_views(clip.path, MIDDLE_VIEW), clips)
@@ -44,6 +46,5 @@ class Validation:
         """In percent, averaged over the classes."""
         with autocast(self.precision, self.device):
             answers = torch.cat([top(part.to(self.device)).argmax(1) for part in self.tokens.split(self.at_once)])
-        sizes = self.labels.bincount()
-        right = self.labels.bincount((answers.cpu() == self.labels).double())
-        return 100 * float((right / sizes)[sizes > 0].mean())
+        right = [str(answer) == label for answer, label in zip(answers.tolist(), self.labels, strict=True)]
+        return fmean(accuracy_by_class(self.labels, right).values())
