@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from gen2balance import hardware
-from gen2balance.config import Settings, Stage
+from gen2balance.config import Settings, Stage, Train
 from gen2balance.data import benchmarks
 from gen2balance.data.groups import fill
 from gen2balance.doctor.random_models import write_clip
@@ -81,19 +81,25 @@ def measure(folder: Path, settings: Settings) -> dict[str, float]:
     return rates
 
 
+def clips_seen(real: int, generated: int, train: Train) -> dict[str, int]:
+    """How many clips of each kind all the steps of Table 5 take."""
+    one, two = train.epochs_by_stage()
+    filled_epochs = 3 * one + (one + two)  # b, c, e and f; a, and the second stages of d and g, see real clips only.
+    return {"real": real * (filled_epochs + one + 2 * two), "generated": generated * filled_epochs}
+
+
 def project(rates: dict[str, float], settings: Settings) -> dict[str, float]:
     counts = {row.name: row.clips for row in benchmarks.classes("k100-lt")}
-    added, one, two = fill(counts, settings.B), settings.train.epochs, settings.train.stage2_epochs
-    filled_epochs = 3 * one + (one + two)  # b, c, e and f; a, and the second stages of d and g, see real clips only.
-    passes = {
-        "real": sum(counts.values()) * (filled_epochs + one + 2 * two),
-        "generated": sum(added.values()) * filled_epochs,
-    }
+    added = fill(counts, settings.B)
+    passes, cached_passes = (
+        clips_seen(sum(counts.values()), sum(added.values()), settings.changed({"train.mode": mode}).train)
+        for mode in ("exact", "cached")
+    )
     views = dict(zip(passes, views_of_fill(counts, added, settings.cache), strict=True))
     hours = {
         "exact_training": sum(passes[kind] * rates[f"exact_step_per_{kind}_clip"] for kind in passes) / 3600,
         "cache_building": sum(views[kind] * rates[f"cache_per_{kind}_view"] for kind in views) / 3600,
-        "cached_training": sum(passes.values()) * rates["cached_step_per_clip"] / 3600,
+        "cached_training": sum(cached_passes.values()) * rates["cached_step_per_clip"] / 3600,
         "evaluation": TEST_CLIPS * rates["evaluate_all_rows_per_clip"] / 3600,
     }
     fewer_views = (settings.cache.step_views or settings.train.repeats) / settings.train.repeats

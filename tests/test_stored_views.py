@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_training import DEVICES, Rig
 
-from gen2balance.config import Augment
+from gen2balance.config import Augment, Settings
 from gen2balance.features.augment import plain_view
 from gen2balance.features.token_noise import TokenNoise
+from gen2balance.planning.tables import table5
+from gen2balance.training.methods import METHODS, scheduled
+from gen2balance.workspace.presets import PRESETS
 
 
 @given(st.integers(20, 120), st.integers(20, 120), st.integers(0, 1000), st.booleans())
@@ -66,6 +69,27 @@ def test_these_settings_rebuild_only_what_reads_them(lab, setting, value, is_cac
     exact, cached = (space.stages("parity", mode)[0] for mode in ("exact", "cached"))
     assert exact.key == before[0].key and cached.key != before[1].key
     assert (cached.cache_key != before[1].cache_key) == is_cached_again
+
+
+@pytest.mark.parametrize(("mode", "one", "two"), [("cached", 50, 18), ("exact", 100, 35)])
+@pytest.mark.parametrize("preset", ["k100-lt", "ucf-lt", "rareact"])
+def test_a_benchmark_has_half_the_epochs_when_cached_and_the_papers_when_exact(preset, mode, one, two):
+    train = Settings().changed(PRESETS[preset]).changed({"train.mode": mode}).train
+    epochs = {name: [scheduled(stage, train).epochs for stage in method.stages] for name, method in METHODS.items()}
+    assert epochs["gen2balance"] == epochs["sariyildiz"] == [one, two]
+    assert epochs["real-prior-long"] == [one + two]
+    assert epochs["crt"] == [one, 10]
+
+
+def test_a_share_of_the_epochs_trains_cached_rows_again_and_the_table_says_how_many_ran(lab):
+    space = lab()
+    before = [space.stages("parity", mode)[0] for mode in ("exact", "cached")]
+    space.set({"train.cached_epochs": 0.1})
+    exact, cached = (space.stages("parity", mode) for mode in ("exact", "cached"))
+    assert [stage.stage.epochs for stage in exact + cached] == [12, 4, 1, 1]
+    assert exact[0].key == before[0].key and cached[0].key != before[1].key
+    assert cached[0].cache_key == before[1].cache_key
+    assert [row.info["epochs"] for row in table5(cached[0].settings, None).rows[-3:]] == [1, 2, "1+1"]
 
 
 def test_a_setting_that_cached_rows_do_not_read_is_named(lab):
