@@ -106,7 +106,7 @@ train:
   compile: false                      # Compile the trained block. Needs a C++ compiler, and repays only long stages.
 
 cache:
-  class_views: 2640                   # Views that a class's clips share, so rare clips get many.
+  class_views: 1024                   # Views that a class's clips share, so rare clips get many.
   min_views: 2                        # For each clip.
   max_views: 8
   plain_views: true                   # Store views that are only cropped and flipped. false applies all of `augment`.

@@ -120,9 +120,9 @@ def compare(bench: Bench, arms: dict[str, Settings], seeds: Sequence[int], draws
 
 
 def main() -> None:
-    parser = arguments(__doc__, runs=15)
+    parser = arguments(__doc__, runs=30)
     parser.add_argument("--arm", action="append", default=[], help="such as 'cache.tokens=0.25 cache.token_noise=0'")
-    parser.add_argument("--draws", type=int, default=2, help="runs of each cached arm on a fold, which are averaged")
+    parser.add_argument("--draws", type=int, default=1, help="runs of each cached arm on a fold, which are averaged")
     parser.add_argument("--classes", type=int, help="only the first classes, for a larger backbone")
     args = parser.parse_args()
     changes = overrides(args.set)

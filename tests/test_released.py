@@ -89,13 +89,18 @@ def test_an_upgrade_keeps_edits_of_the_copied_rules(tmp_path):
     assert (space.root / "hello").exists() and (space.root / "notified").exists()
 
 
-def test_an_upgraded_benchmark_takes_plain_views(tmp_path):
+@pytest.mark.parametrize(
+    ("benchmark", "epochs", "share"), [("ucf-lt", 100, 1), ("k100-lt", 100, 0.5), ("k100-lt", 8, 1)]
+)
+def test_an_upgraded_benchmark_takes_plain_views_and_its_presets_epochs(tmp_path, benchmark, epochs, share):
     space = released_workspace(tmp_path)
     file = space.root / "params.yaml"
-    file.write_text(file.read_text().replace("benchmark: none", "benchmark: ucf-lt").replace('"none"', "ucf-lt", 1))
-    assert config.load(file).dataset.benchmark == "ucf-lt"
+    text = file.read_text().replace("benchmark: none", f"benchmark: {benchmark}").replace('"none"', benchmark, 1)
+    file.write_text(text.replace("  epochs: 8", f"  epochs: {epochs}"))
+    assert (config.load(file).dataset.benchmark, config.load(file).train.epochs) == (benchmark, epochs)
     assert "will be trained again" in " ".join(upgrade.apply(space.root).notes)
     assert "plain_views: true" in file.read_text() and config.load(file).cache.token_noise == 1
+    assert config.load(file).train.cached_epochs == share
 
 
 def test_plain_views_name_themselves_as_the_reason_to_train_again(tmp_path):

@@ -8,16 +8,16 @@ _LARGE_SIGLIP = {"model": "google/siglip2-large-patch16-256", "frames": 8}
 _LARGE_VJEPA = {"model": "facebook/vjepa2-vitl-fpc64-256", "frames": 16, "size": 256}
 GPU_ENCODERS = [_LARGE_SIGLIP, "microsoft/xclip-base-patch32", _LARGE_VJEPA]
 OWN_VIDEOS = {"tables": ["best"]}
-BENCHMARK_CACHE = {"cache.class_views": 2640, "train.cached_epochs": 0.5}
-"""The settings at which benchmarks/parity.py compares `cached` with `exact`."""
 
 # X-CLIP was trained with Kinetics' labels, so it would flatter the benchmarks.
-_BENCHMARK = BENCHMARK_CACHE | {
+_BENCHMARK = {
     "encoders": [_LARGE_SIGLIP, _LARGE_VJEPA],
     "video.sampling": "stride",
     "prompts.send_videos": True,
     "max_gpu_hours": 12_000,
 }
+# Half the epochs are still thousands of steps on Kinetics. A stage of a few hundred steps needs them all.
+_KINETICS = _BENCHMARK | {"train.cached_epochs": 0.5}
 
 
 def _longer(method: str, lr: float) -> dict[str, Any]:
@@ -63,8 +63,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "studies.scaling": [0, 10, 20, 40],
     },
     "small": _SMALL | OWN_VIDEOS,
-    "k100-lt": _BENCHMARK | {"dataset": {"name": "k100-lt", "benchmark": "k100-lt"}},
+    "k100-lt": _KINETICS | {"dataset": {"name": "k100-lt", "benchmark": "k100-lt"}},
     "ucf-lt": _BENCHMARK
     | {"B": 121, "dataset": {"name": "ucf-lt", "benchmark": "ucf-lt"}, "studies.scaling": [0, 20, 50, 121, 200, 330]},
-    "rareact": _BENCHMARK | {"dataset": {"name": "k100-lt", "benchmark": "rareact"}},
+    "rareact": _KINETICS | {"dataset": {"name": "k100-lt", "benchmark": "rareact"}},
 }

@@ -14,6 +14,7 @@ from gen2balance.workspace import params
 from gen2balance.workspace.create import template
 from gen2balance.workspace.folder import Workspace
 from gen2balance.workspace.ledger import LEDGER, Ledger
+from gen2balance.workspace.presets import PRESETS
 
 VERSION = 2
 VERSION_FILE = "workflow/version"
@@ -161,7 +162,9 @@ def _trained_as(settings: config.Settings, upgrade: Upgrade) -> config.Settings:
         return settings
     if settings.dataset.benchmark != "none":
         upgrade.notes.append("Cached rows will be trained again, on plain views, which score closer to exact mode.")
-        return settings
+        preset = config.Settings().changed(PRESETS[settings.dataset.benchmark])
+        keeps_schedule = settings.train.epochs == preset.train.epochs
+        return settings.changed({"train.cached_epochs": preset.train.cached_epochs}) if keeps_schedule else settings
     upgrade.notes.append(
         "Cached rows train as before. With classes of over 100 clips, set cache.plain_views to true and "
         "cache.token_noise to 1, which trains them again and should score higher."
