@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import Lab, wait_for
 
-from gen2balance.config import Backbone, Cache, load
+from gen2balance.config import Backbone, Cache
 from gen2balance.data import benchmarks
 from gen2balance.features.backbones import likely_config
 from gen2balance.features.cache import TokenCache
@@ -40,10 +40,10 @@ class Named(TokenCache):
 def test_k100_lt_at_b_990_takes_under_5000_files(tmp_path):
     """The planned jobs cache the generated clips. There are no real videos here, so each class stands for a job."""
     create.create(tmp_path / "w", "k100-lt", ["B=990"])
-    space, settings = Lab(tmp_path / "w"), load(tmp_path / "w" / "params.yaml")
+    space = Lab(tmp_path / "w")
     jobs = [space.examples(job) for job in space.plan("results/table5.csv").graph.jobs.values() if job.kind == "cache"]
     for row in benchmarks.classes("k100-lt"):
-        views = views_for(row.clips, settings.cache)
+        views = views_for(row.clips, Cache())
         jobs.append([Example(digest([row.name, n]), "", 0, views) for n in range(row.clips)])
     cache = Named(tmp_path / "tokens")
     for job in jobs:
