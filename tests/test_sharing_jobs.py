@@ -98,3 +98,9 @@ def test_a_class_of_bad_clips_is_passed_over_and_a_bad_generator_is_not(slow_to_
     with pytest.raises(UserError, match="came out bad"):
         slow_to_load.build("clips")
     assert (len(slow_to_load.clips()), len(slow_to_load.renders())) == (clips, renders)
+
+
+@pytest.mark.parametrize(("preset", "cores"), [("turbo", 8), ("fast", 4)])
+def test_a_turbo_job_asks_for_the_cores_that_encoding_needs(lab, preset, cores):
+    space = lab(generator={"backend": "diffusers", "preset": preset, "width": None, "height": None, "frames": None})
+    assert {job.cluster_threads for job in space.plan("clips").graph.jobs.values() if job.kind == "generate"} == {cores}

@@ -12,6 +12,8 @@ from gen2balance.store import Store
 from gen2balance.synthesis.generators import backend_of, recipe_of
 from gen2balance.synthesis.speed import canary_path
 
+TURBO_THREADS = 8
+
 
 @dataclass(frozen=True)
 class Part:
@@ -59,6 +61,11 @@ class Generate(Job):
     @property
     def uses_all_cores(self) -> bool:
         return False
+
+    @property
+    def cluster_threads(self) -> int:
+        """`turbo` renders several clips in the time that a core takes to encode one."""
+        return TURBO_THREADS if recipe_of(self.generator).is_turbo else self.threads
 
     def _clip_dir(self, part: Part, store: Store) -> ClipDir:
         return ClipDir(store, self.collection, part.folder)
