@@ -1,11 +1,11 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: install test lint demo lock keys
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
+.venv/installed: pyproject.toml requirements.lock .python-version
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@

@@ -119,8 +119,8 @@ def test_every_imported_library_is_declared_and_private_interfaces_are_bounded()
             top = module.partition(".")[0]
             if top not in (*sys.stdlib_module_names, "gen2balance", "decord"):
                 assert names.keys() & map(canonicalize_name, owners[top]), f"{file} imports {module}"
-            if module.startswith(("dvc", "diffusers.", "snakemake")):
+            if module.startswith(("dvc", "diffusers.", "snakemake")) or "._" in module:
                 assert file.name.endswith("_adapter.py")
-    for name in ("snakemake", "dvc", "dvc-data", "diffusers", "snakemake-executor-plugin-slurm"):
+    for name in ("snakemake", "dvc", "dvc-data", "diffusers", "torch", "snakemake-executor-plugin-slurm"):
         major, minor = Version(version(name)).release[:2]
         assert version(name) in names[name].specifier and f"{major}.{minor + 1}" not in names[name].specifier

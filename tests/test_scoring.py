@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from support import draw_clip
+from torch.jit._script import script
 
 from gen2balance import hub, video
 from gen2balance.config import Filter, Scoring
@@ -90,7 +91,7 @@ class Network(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_i3d_runs_only_with_its_hash_and_gets_the_input_that_fvd_defines(tmp_path):
-    torch.jit.script(Network()).save(file := tmp_path / "i3d.pt")
+    script(Network()).save(file := tmp_path / "i3d.pt")
     video.write(tmp_path / "red.mp4", np.broadcast_to(np.uint8([255, 0, 0]), (20, 32, 64, 3)), 16)
     with pytest.raises(UserError, match=file_hash(file)):
         measuring.I3D(file, "0" * 64)

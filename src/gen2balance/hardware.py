@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from gen2balance.errors import PassingError, first_line, note
 
@@ -22,8 +22,6 @@ MAX_WORKERS = 20
 """The most threads that decode for one GPU. The paper's authors train with as many CPUs."""
 FIRST_DRIVER = {"12": 525, "13": 580}
 """The oldest NVIDIA driver for each major version of CUDA."""
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def cores() -> int:
@@ -32,7 +30,7 @@ def cores() -> int:
     return max(1, min(usable, int(os.environ.get("OMP_NUM_THREADS") or usable)))
 
 
-def prefetch_map(
+def prefetch_map[T, R](
     work: Callable[[T], R], items: Iterable[T], workers: int | None = None, *, ahead: int = 0
 ) -> Iterator[R]:
     """`map` on a pool of threads, in order. It works a few items ahead, or `ahead` if that is more."""

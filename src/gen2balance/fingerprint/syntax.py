@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 _PRINTERS = {"print", "note", "warn", "set_postfix", "set_description"}
-_IGNORED_FIELDS = {"annotation", "returns", "ctx", "kind", "type_comment", "msg"}
+_IGNORED_FIELDS = {"annotation", "returns", "ctx", "kind", "type_comment", "type_params", "msg"}
 _BUILTINS = frozenset(vars(builtins))
 
 
@@ -116,6 +116,6 @@ def _simplified(node: ast.AST) -> ast.AST:
         return iterables[0] if iterables else ast.Constant(None)
     if isinstance(node, ast.AnnAssign):
         return ast.Assign([node.target], node.value or ast.Constant(...))
-    if isinstance(node, ast.JoinedStr):  # Python 3.12 pads a format with empty strings.
+    if isinstance(node, ast.JoinedStr):  # Some versions of Python pad a format with empty strings.
         return ast.JoinedStr([part for part in node.values if getattr(part, "value", None) != ""])
     return node

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -20,8 +20,6 @@ from gen2balance.prompts.axes import AXES, Axes, Brief, axes_of, brief, coverage
 from gen2balance.prompts.log import Prompt, PromptLog
 from gen2balance.prompts.registry import ATTEMPTS, EXEMPLARS
 from gen2balance.prompts.writer import BadReply, Blocked, Profile, Usage, Writer, has_profile
-
-T = TypeVar("T")
 
 WORDING = 2
 """Recorded with each reply. Raise it when the requests change."""
@@ -76,7 +74,7 @@ def compose(settings: Prompts, writer: Writer, orders: Sequence[Order]) -> dict[
     failed = {}
     bar = tqdm(desc="Prompts", total=sum(max(0, order.count - len(order.prompt_log)) for order in orders), delay=2)
 
-    def attempt(ask: Callable[[], T]) -> T:
+    def attempt[T](ask: Callable[[], T]) -> T:
         for left in reversed(range(ATTEMPTS)):
             if stop.is_set():
                 break

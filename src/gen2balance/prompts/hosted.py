@@ -7,7 +7,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
@@ -16,8 +16,6 @@ from gen2balance.errors import UserError, note
 from gen2balance.names import phrase
 from gen2balance.prompts.axes import AXES, Brief, guidance
 from gen2balance.prompts.writer import BadReply, Profile, Sentence, Usage
-
-M = TypeVar("M", bound=BaseModel)
 
 PATIENCE_SECONDS = 1800.0
 """How long a rate limit or an overload is waited out."""
@@ -144,7 +142,7 @@ class Hosted(ABC):
             if self._paused_until <= turn:
                 return
 
-    def _ask(self, text: str, videos: Sequence[str], shape: type[M]) -> tuple[M, Usage]:
+    def _ask[M: BaseModel](self, text: str, videos: Sequence[str], shape: type[M]) -> tuple[M, Usage]:
         failures = 0
         first_failure = 0.0
         while True:

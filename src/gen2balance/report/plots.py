@@ -83,7 +83,7 @@ def confusion(names: Sequence[str], answers: Mapping[tuple[str, str], float]) ->
         _name_classes(axes, names)
         axes.set_yticks(range(len(names)), [name[:24] for name in names])
     if len(names) <= NUMBERED_UP_TO:
-        for row, column in np.argwhere(shares):
+        for row, column in np.argwhere(shares).tolist():
             colour = "white" if shares[row, column] > 55 else "black"
             axes.text(column, row, f"{shares[row, column]:.0f}", ha="center", va="center", color=colour, size=8)
     else:

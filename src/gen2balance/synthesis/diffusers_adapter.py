@@ -1,14 +1,12 @@
 """All that is used of diffusers beyond its public interface. pyproject.toml bounds its version for this file's sake."""
 
 import time
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
 from diffusers.models.attention_dispatch import attention_backend, dispatch_attention_fn
 from diffusers.pipelines.wan.pipeline_wan import prompt_clean
-
-T = TypeVar("T")
 
 KERNELS = ("native", "_native_cudnn", "flash", "_flash_3")
 """Exact attention only: the approximate kernels give noise on some GPUs."""
@@ -44,6 +42,6 @@ def clean_prompt(prompt: str) -> str:
     return prompt_clean(prompt)
 
 
-def with_diffusers_keys(by_wan_key: dict[str, T]) -> dict[str, T]:
+def with_diffusers_keys[T](by_wan_key: dict[str, T]) -> dict[str, T]:
     """Renames the keys of Wan's own checkpoints to those of diffusers' transformer."""
     return convert_wan_transformer_to_diffusers(dict(by_wan_key))

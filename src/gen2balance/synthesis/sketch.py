@@ -2,14 +2,11 @@
 
 import random
 from pathlib import Path
-from typing import TypeVar
 
 from gen2balance import video
 from gen2balance.names import seed_of
 from gen2balance.synthesis.figures import Colour, Look, draw
 from gen2balance.synthesis.recipe import Recipe
-
-T = TypeVar("T")
 
 SCENES: dict[str, tuple[Colour, Colour]] = {
     "home": ((240, 222, 196), (196, 160, 124)),
@@ -33,7 +30,7 @@ class Sketch:
         self.shape = (recipe.frames, recipe.height, recipe.width)
 
     def render(self, prompt: str, seed: int) -> video.Frames:
-        def read(words: dict[str, T], otherwise: T) -> T:
+        def read[T](words: dict[str, T], otherwise: T) -> T:
             return next((value for word, value in words.items() if word in prompt.lower()), otherwise)
 
         look = Look(

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -15,7 +15,6 @@ from gen2balance.synthesis.tiny_decoder import TinyDecoder, compare
 from gen2balance.synthesis.wan import Wan
 from gen2balance.video import Frames
 
-T = TypeVar("T")
 Request = tuple[str, int]
 """A prompt and a seed."""
 CLIPS_AT_ONCE = 2
@@ -34,7 +33,7 @@ def sample(velocity: Callable[[torch.Tensor, int], torch.Tensor], noise: Callabl
     return estimate
 
 
-def _filled(batch: Sequence[T], size: int) -> list[T]:
+def _filled[T](batch: Sequence[T], size: int) -> list[T]:
     """Repeats the last item. A GPU rounds otherwise for another shape, so every batch is given the same one."""
     return [*batch, *[batch[-1]] * (size - len(batch))]
 
@@ -63,7 +62,7 @@ class Turbo(Wan):
 
         embeddings = {}
         for length, alike in itertools.groupby(sorted(prompts, key=padded_length), padded_length):
-            while batch := list(itertools.islice(alike, PROMPTS_AT_ONCE)):
+            for batch in itertools.batched(alike, PROMPTS_AT_ONCE):
                 rows = [ids[prompt] for prompt in _filled(batch, PROMPTS_AT_ONCE)]
                 padded = torch.tensor([row + [0] * (length - len(row)) for row in rows], device=table.device)
                 mask = torch.tensor([[1] * len(row) + [0] * (length - len(row)) for row in rows], device=self.device)

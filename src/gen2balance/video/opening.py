@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import av
 
 from gen2balance.errors import UserError
 
-T = TypeVar("T")
 FileState = tuple[str, int, int]
 
 MAX_BYTES = 50 * 10**9
@@ -37,7 +36,7 @@ class Unreadable(UserError):
         self.reason = reason
 
 
-def guarded(path: Path | str, work: Callable[[], T]) -> T:
+def guarded[T](path: Path | str, work: Callable[[], T]) -> T:
     """Runs a decoder in a thread that can be abandoned, since a hung decoder cannot be interrupted."""
     future: Future[T] = Future()
 

@@ -1,7 +1,6 @@
 """The encoders behind the paper's measures of generated clips."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from gen2balance.files import file_hash
 from gen2balance.scoring.encoders.base import Encoder
 from gen2balance.scoring.encoders.libraries import Pretrained, open_pretrained
 from gen2balance.scoring.encoders.preprocess import MiddleSquare
+from gen2balance.scoring.encoders.torch_adapter import load_torchscript
 
 SIZE = 224
 
@@ -67,7 +67,7 @@ class I3D(Measuring):
             raise UserError(
                 f"{file} holds code, and its SHA-256 is {found}. If you trust it, set scoring.i3d_sha256 to that."
             )
-        self.model: Any = torch.jit.load(file, map_location=self.device).eval()
+        self.model = load_torchscript(file, self.device)
 
     def forward(self, frames: Tensor) -> Tensor:
         pixels = F.interpolate(frames.permute(0, 3, 1, 2) / 255, SIZE, mode="bilinear") * 2 - 1
