@@ -59,6 +59,7 @@ def test_a_store_that_lacks_room_links_or_leases(tmp_path, monkeypatch):
 def test_a_download_is_sized_and_refused_if_it_does_not_fit(tmp_path, monkeypatch):
     model = "facebook/dinov2-small"
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10**9)  # As some sites set it.
     assert hub.download_size(model) == pytest.approx(88e6, rel=0.02)
     monkeypatch.setattr(hub, "free_space", lambda folder: Space(10**6, None))
     with pytest.raises(UserError, match=r"is a download of 0\.1 GB.*HF_HOME"):

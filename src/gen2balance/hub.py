@@ -11,6 +11,7 @@ from gen2balance.names import digest
 from gen2balance.store import RIVAL, Store, free_space
 
 WEIGHTS = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+LONGEST_TIMEOUT_SECONDS = 24 * 3600
 
 
 def is_local(model: str) -> bool:
@@ -33,9 +34,17 @@ def cache_folder() -> Path:
     return Path(HF_HUB_CACHE)
 
 
+def limit_timeout() -> None:
+    """Call before asking the hub for a file. Some sites set its timeout to years, and over 24 days httpx2 fails."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT_SECONDS)
+
+
 def _snapshot(model: str, commit: str | None, **options: bool) -> Any:
     from huggingface_hub import snapshot_download
 
+    limit_timeout()
     parts = model.split("/", 2)
     download: Any = snapshot_download
     try:

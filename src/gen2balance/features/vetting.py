@@ -34,6 +34,7 @@ def check_backbone(backbone: Backbone, store: Store) -> str | None:
 def _ask_hub(backbone: Backbone) -> str | None:
     from huggingface_hub import errors, hf_hub_download, model_info
 
+    hub.limit_timeout()
     with tempfile.TemporaryDirectory() as folder:  # In the hub's cache, a lone config.json would pass for the model.
         try:
             files = [file.rfilename for file in model_info(backbone.model, timeout=10).siblings or ()]
