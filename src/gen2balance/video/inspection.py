@@ -11,8 +11,11 @@ from gen2balance.video.picture import Display, Frames, fitted
 from gen2balance.video.reading import VideoFile, scan
 
 THUMBNAIL_SIDE = 64
-CHECKED_BY_HEADERS = ("h264", "hevc")
-"""In MP4 and Matroska, damage to these breaks the lengths inside a packet, which shows without decoding it."""
+CHECKED_BY_HEADERS = "h264"
+"""In MP4 and Matroska, damage to it breaks the lengths inside a packet, which shows without decoding it.
+
+HEVC is not trusted so: its decoder drops, with no error, all the frames that depend on a lost one.
+"""
 
 
 class Inspection(NamedTuple):
@@ -65,5 +68,5 @@ def _from_headers(file: VideoFile, seconds: float) -> tuple[Inspection, bool]:
         display = Display.of(stream, first)
         (thumbnail,) = fitted(iter([display.show(first, THUMBNAIL_SIDE)]), THUMBNAIL_SIDE)
         damaged = Span(refused[0], refused[-1]) if refused else None
-        trusted = stream.codec_context.name in CHECKED_BY_HEADERS and file.index.stamps is not None
+        trusted = stream.codec_context.name == CHECKED_BY_HEADERS and file.index.stamps is not None
         return Inspection(seconds, thumbnail, file.index.is_plain and display.is_plain, damaged), trusted
