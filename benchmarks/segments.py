@@ -21,8 +21,7 @@ def encode(path: Path, frames) -> None:
     """With x264's usual ten seconds between key frames, and none at a cut, which is the worst case for a seek."""
     with av.open(str(path), "w") as container:
         options = {"preset": "veryfast", "x264-params": "keyint=250:scenecut=0"}
-        stream = container.add_stream("libx264", rate=FPS, options=options)
-        stream.width, stream.height = SIZE
+        stream = container.add_stream("libx264", rate=FPS, options=options, width=SIZE[0], height=SIZE[1])
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())

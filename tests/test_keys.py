@@ -184,6 +184,7 @@ def test_every_key_covers_the_code_that_its_job_runs(tmp_path, monkeypatch):
         name = frame.f_code.co_qualname.partition(".<locals>")[0]
         if event == "call" and frame.f_globals.get("__name__", "").startswith("gen2balance."):
             importing = not frame.f_code.co_flags & 1 or name.startswith(("<", "__create_fn__"))
+            importing |= name.endswith("__annotate__")
             called.update([] if importing else [f"{frame.f_globals['__name__']}.{name}"])
 
     ran = {}

@@ -36,10 +36,17 @@ def numbers(pixels):
     return (high * 32 + low).tolist()
 
 
+CODEC_OPTIONS = {
+    "libx264": {"crf": "4"},
+    "libx265": {"crf": "4", "x265-params": "log-level=none"},
+    "libvpx-vp9": {"crf": "4"},
+}
+
+
 def encode(path, pixels, codec, pix_fmt="yuv420p", stamps=None, rate=25, **options):
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, rate=rate, options={"crf": "4", "x265-params": "log-level=none"})
-        stream.height, stream.width, stream.pix_fmt, stream.bit_rate = *pixels.shape[1:3], pix_fmt, 2_000_000
+        size = {"height": pixels.shape[1], "width": pixels.shape[2], "pix_fmt": pix_fmt, "bit_rate": 2_000_000}
+        stream = container.add_stream(codec, rate=rate, options=CODEC_OPTIONS.get(codec), **size)
         for number, picture in enumerate(pixels):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
             frame.pts, frame.time_base = stamps[number] if stamps else number, Fraction(1, rate)
@@ -229,7 +236,7 @@ def tagged(path, pixels, tag, pix_fmt="yuv420p", source_format="rgb24"):
     """Losslessly coded, after `tag` has set something on the stream."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=25, options={"qp": "0"})
-        stream.height, stream.width, stream.pix_fmt = *pixels.shape[1:3], pix_fmt
+        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = *pixels.shape[1:3], pix_fmt
         tag(stream)
         for picture in pixels:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), source_format)))
@@ -320,7 +327,7 @@ def field_coded(lumas):
 def test_field_coded_video_plays_at_its_true_speed(tmp_path):
     with av.open(str(tmp_path / "a.MTS"), "w", format="mpegts") as container:
         stream = container.add_stream("h264", rate=25)
-        stream.width, stream.height = 16, 32
+        stream.cctx.width, stream.cctx.height = 16, 32
         for number, field in enumerate(field_coded(range(20, 220, 4))):
             packet = av.Packet(field)
             packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 50), number, number
@@ -333,7 +340,7 @@ def test_field_coded_video_plays_at_its_true_speed(tmp_path):
 def test_sound_with_a_cover_picture_is_unreadable(tmp_path):
     with av.open(str(tmp_path / "a.mp4"), "w") as container:
         sound, cover = container.add_stream("aac", rate=8000, layout="mono"), container.add_stream("mjpeg")
-        cover.width, cover.height, cover.pix_fmt, cover.disposition = 64, 32, "yuvj420p", 1024
+        cover.cctx.width, cover.cctx.height, cover.cctx.pix_fmt, cover.disposition = 64, 32, "yuvj420p", 1024
         container.mux(cover.encode(av.VideoFrame.from_ndarray(numbered(1)[0], "rgb24")))
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
         silence.sample_rate = 8000
@@ -361,6 +368,19 @@ def test_a_damaged_video_is_found_at_once_or_else_reads_to_its_end(tmp_path, nam
             file = video.scan(path)
             assert len(file.read(range(len(file)))) > 30
     assert found[-1] or name == "a.ts"  # A transport stream loses those frames, and plays on.
+
+
+def test_a_video_whose_end_depends_on_a_lost_stretch_is_found_at_once(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(60, 32, 32, 3), dtype=np.uint8)
+    whole = encode(tmp_path / "whole.mkv", pixels, "libx265")
+    with av.open(str(whole)) as source, av.open(str(tmp_path / "a.mkv"), "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(source.demux()):
+            if packet.size and not 20 <= number < 45:
+                packet.stream = stream
+                target.mux(packet)
+    with pytest.raises(video.Unreadable, match="of its 35 frames decode"):
+        video.inspect(str(tmp_path / "a.mkv"))
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.avi", "libx264"), ("a.mpg", "mpeg2video"), ("a.ts", "libx264")])

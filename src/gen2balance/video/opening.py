@@ -26,8 +26,6 @@ FORMATS = (
 _IDLE: deque[tuple[FileState, Any]] = deque(maxlen=16)
 """Recordings that were left open for their next segment, since opening a long MP4 reads the index of all its frames."""
 _IDLE_LOCK = threading.Lock()
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-"""PyAV 18 refuses a file whose tags are not UTF-8, unless it is told. PyAV 19 has no such option."""
 
 
 class Unreadable(UserError):
@@ -64,7 +62,7 @@ def check_size(path: Path | str, width: int, height: int) -> None:
 
 def _open(path: Path | str) -> Any:
     options = {"format_whitelist": FORMATS}
-    return av.open(f"file:{os.path.abspath(path)}", container_options=options, **_ANY_TAGS)
+    return av.open(f"file:{os.path.abspath(path)}", container_options=options)
 
 
 def _take_idle(file: FileState) -> Any:
@@ -91,7 +89,7 @@ def opened(path: Path | str, *, will_seek: bool = False) -> Iterator[tuple[Any, 
             raise Unreadable(path, "it has no video that FFmpeg can decode")
         if stream.disposition & av.stream.Disposition.attached_pic:
             raise Unreadable(path, "it has a cover picture, and no video")
-        check_size(path, stream.width, stream.height)
+        check_size(path, stream.codec_context.width, stream.codec_context.height)
         if not stream.codec_context.is_open:
             stream.codec_context.thread_count = 1
         yield container, stream

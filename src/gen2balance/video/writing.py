@@ -24,10 +24,9 @@ def write(
     with av.open(str(target) if isinstance(target, Path) else target, "w", format="mp4") as container:
         # Without cpu-independent, x264's bytes vary from run to run with what was in memory.
         options = {"crf": str(crf), "preset": preset, "threads": "1", "x264-params": "cpu-independent=1"}
-        stream = container.add_stream("libx264", rate=fps, options=options)
-        stream.width = width
-        stream.height = height
-        stream.pix_fmt = "yuv420p"
+        stream = container.add_stream(
+            "libx264", rate=fps, options=options, width=width, height=height, pix_fmt="yuv420p"
+        )
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")))
         container.mux(stream.encode())
@@ -36,8 +35,7 @@ def write(
 def write_raw(target: Path, frames: Frames, fps: int = 30) -> None:
     """Writes frames that read back exactly."""
     with av.open(str(target), "w", format="nut") as container:
-        stream = container.add_stream("rawvideo", rate=fps)
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = "rgb24"
+        height, width = frames.shape[1:3]
+        stream = container.add_stream("rawvideo", rate=fps, width=width, height=height, pix_fmt="rgb24")
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")))
