@@ -37,11 +37,12 @@ class OrdinaryUser:
         """A folder, or a copy if it lies where only root may go."""
         if not subprocess.run(["test", "-r", path], **self.identity).returncode:
             return path
-        return shutil.copytree(path, copy, ignore=shutil.ignore_patterns(*ignored), copy_function=link_or_copy)
+        ignore = shutil.ignore_patterns(*ignored)
+        return shutil.copytree(path, copy, symlinks=True, ignore=ignore, copy_function=link_or_copy)
 
     def _python(self, folder):
         """An environment with this one's interpreter and packages."""
-        base = self._readable(Path(sys.base_prefix), folder / "python", "site-packages", "test")
+        base = self._readable(Path(sys.base_prefix).resolve(), folder / "python", "site-packages", "test")
         packages = self._readable(Path(sysconfig.get_path("purelib")), folder / "packages")
         source = self._readable(Path(gen2balance.__file__).parent.parent, folder / "source")
         version = f"python{sysconfig.get_python_version()}"
