@@ -67,6 +67,7 @@ def test_the_demos_pulled_clips_load_with_datasets(tmp_path, monkeypatch):
     assert "not used" not in other.run("gen2balance publish") and "up to date" in other.run("dvc status clips")
 
 
+@pytest.mark.slow
 def test_experiments_lose_and_repeat_nothing(lab):
     space = lab(B=3)
     space.run("snakemake")

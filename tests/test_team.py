@@ -55,6 +55,7 @@ def command(space, monkeypatch, *words):
     return cli.main(words)
 
 
+@pytest.mark.slow
 def test_two_clones_that_both_generate_merge_to_the_union(lab, server, tmp_path):
     """docs/sharing.md's procedure, as it is written. The mock writes other prompts each time."""
     one = lab(B=3, prompts={"writer": "gemini", "tier": "profile", "base_url": server.url})

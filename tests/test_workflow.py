@@ -169,6 +169,7 @@ def test_queued_jobs_keep_their_recipe_and_a_killed_training_goes_on(lab):
     space.assert_kept(made)
 
 
+@pytest.mark.slow
 def test_a_failed_run_says_why_and_leaves_no_old_figure(lab):
     space = lab(B=0)
     space.run("snakemake")
@@ -321,6 +322,7 @@ def test_the_cache_only_grows_with_b_and_other_settings_caches_make_room(lab):
         assert all(path.exists() == kept for path in grown)
 
 
+@pytest.mark.slow
 def test_a_refused_run_and_the_commands_that_only_look_change_no_file(lab):
     space = lab()
     space.run("dvc repro")
