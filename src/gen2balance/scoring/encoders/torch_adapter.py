@@ -8,5 +8,5 @@ from torch.jit._serialization import load
 
 
 def load_torchscript(file: Path, device: torch.device) -> Any:
-    """torch has no public reader of TorchScript, and the I3D that defines FVD is published in no other form."""
+    """torch has no public reader of TorchScript, and the I3D that defines FVD is published in that form."""
     return load(file, map_location=device).eval()
