@@ -16,7 +16,7 @@ COMMANDS = {"snakemake": "snakemake.cli", "gen2balance": "gen2balance.cli"}
 
 def link_or_copy(source, target):
     with suppress(OSError):
-        return os.link(os.path.realpath(source), target)
+        return os.link(source, target)
     return shutil.copy2(source, target)
 
 

@@ -45,8 +45,8 @@ CODEC_OPTIONS = {
 
 def encode(path, pixels, codec, pix_fmt="yuv420p", stamps=None, rate=25, **options):
     with av.open(str(path), "w", options=options) as container:
-        size = {"height": pixels.shape[1], "width": pixels.shape[2], "pix_fmt": pix_fmt, "bit_rate": 2_000_000}
-        stream = container.add_stream(codec, rate=rate, options=CODEC_OPTIONS.get(codec), **size)
+        layout = {"height": pixels.shape[1], "width": pixels.shape[2], "pix_fmt": pix_fmt, "bit_rate": 2_000_000}
+        stream = container.add_stream(codec, rate=rate, options=CODEC_OPTIONS.get(codec), **layout)
         for number, picture in enumerate(pixels):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
             frame.pts, frame.time_base = stamps[number] if stamps else number, Fraction(1, rate)
@@ -233,10 +233,12 @@ def test_a_folder_of_frames_is_read_in_numerical_order(tmp_path):
 
 
 def tagged(path, pixels, tag, pix_fmt="yuv420p", source_format="rgb24"):
+    height, width = pixels.shape[1:3]
     """Losslessly coded, after `tag` has set something on the stream."""
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=25, options={"qp": "0"})
-        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = *pixels.shape[1:3], pix_fmt
+        stream = container.add_stream(
+            "libx264", rate=25, options={"qp": "0"}, height=height, width=width, pix_fmt=pix_fmt
+        )
         tag(stream)
         for picture in pixels:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), source_format)))
@@ -326,8 +328,7 @@ def field_coded(lumas):
 
 def test_field_coded_video_plays_at_its_true_speed(tmp_path):
     with av.open(str(tmp_path / "a.MTS"), "w", format="mpegts") as container:
-        stream = container.add_stream("h264", rate=25)
-        stream.cctx.width, stream.cctx.height = 16, 32
+        stream = container.add_stream("h264", rate=25, width=16, height=32)
         for number, field in enumerate(field_coded(range(20, 220, 4))):
             packet = av.Packet(field)
             packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 50), number, number
@@ -339,8 +340,9 @@ def test_field_coded_video_plays_at_its_true_speed(tmp_path):
 
 def test_sound_with_a_cover_picture_is_unreadable(tmp_path):
     with av.open(str(tmp_path / "a.mp4"), "w") as container:
-        sound, cover = container.add_stream("aac", rate=8000, layout="mono"), container.add_stream("mjpeg")
-        cover.cctx.width, cover.cctx.height, cover.cctx.pix_fmt, cover.disposition = 64, 32, "yuvj420p", 1024
+        sound = container.add_stream("aac", rate=8000, layout="mono")
+        cover = container.add_stream("mjpeg", width=64, height=32, pix_fmt="yuvj420p")
+        cover.disposition = 1024
         container.mux(cover.encode(av.VideoFrame.from_ndarray(numbered(1)[0], "rgb24")))
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
         silence.sample_rate = 8000
